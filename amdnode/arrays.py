@@ -1,4 +1,4 @@
-"""Array types, and the two conversions that training and serving must agree on."""
+"""Array types, and the conversions that training and serving must agree on."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -17,6 +17,12 @@ def resize(image: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
     """Resample without aliasing: by area where the image shrinks, linearly where it grows."""
     shrinks = rows < image.shape[0] or columns < image.shape[1]
     return cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+
+
+def between(upper: Floats, lower: Floats, rows: int) -> Mask:
+    """In each column, the pixels from one line down to another."""
+    depth = np.arange(rows)[:, None]
+    return (depth >= upper) & (depth < lower)
 
 
 def to_batch(images: Sequence[Pixels]) -> Floats:

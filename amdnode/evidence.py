@@ -6,10 +6,11 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from amdnode.arrays import Mask, Pixels, Point
+from amdnode.arrays import Floats, Mask, Pixels, Point
 from amdnode.images import Kind, Laterality
 from amdnode.lesions import Finding, Spot
 
+MAP_STEP_MM = 0.02
 # What the staging models call present or absent, and each sign's name in a report.
 SIGNS = {
     Kind.PHOTOGRAPH: (
@@ -73,6 +74,34 @@ class Landmarks:
 
 
 @dataclass(frozen=True)
+class Sector:
+    """Of the ETDRS grid, from the ILM to the RPE."""
+
+    thickness_um: float
+    volume_mm3: float
+
+
+@dataclass(frozen=True)
+class Macula:
+    """On OCT. Micrometres need a believable spacing in the header, and sectors a volume."""
+
+    fovea: Point  # the source's column, and the B-scan from 0; the scan's centre if no pit was seen
+    fovea_seen: bool
+    centre_point_um: float | None = None
+    sectors: dict[str, Sector] = field(default_factory=dict)
+    zones: tuple[str, ...] = ()  # the central circles that were scanned
+
+
+@dataclass(frozen=True)
+class Maps:
+    """A volume seen from the front: across B-scans down, along them to the right, MAP_STEP_MM a pixel."""
+
+    thickness_um: Floats
+    mounds_um: Floats  # the height of drusen and detachments
+    fovea_mm: Point
+
+
+@dataclass(frozen=True)
 class Reading:
     kind: Kind
     laterality: Laterality | None
@@ -85,6 +114,9 @@ class Reading:
     spots: tuple[Spot, ...] = ()  # the lesion table
     findings: tuple[Finding, ...] = ()
     landmarks: Landmarks | None = None
+    macula: Macula | None = None
+    bscans: tuple[int, int] | None = None  # how many were sent, and how many of them left out
+    disc_um: float | None = None  # the disc diameter that a photograph was scaled by
     scaled_by_disc: bool = False  # sizes come from the optic disc, not from the header's spacing
     checks: dict[str, Score] = field(default_factory=dict)  # by output of the quality model
     notes: tuple[str, ...] = ()
@@ -94,3 +126,5 @@ class Reading:
 class Analysis:
     reading: Reading
     outlines: Pixels  # frames, rows, columns of the source: 0, or the position from 1 in `reading.findings`
+    layers: Floats | None = None  # frames; the ILM, the RPE and Bruch's membrane; the row in each source column
+    maps: Maps | None = None

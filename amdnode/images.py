@@ -1,10 +1,13 @@
 """Eye images, free of the form that they arrived in."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from enum import Enum
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from amdnode.arrays import Pixels
+if TYPE_CHECKING:  # the ledger's commands need these names, and should start without NumPy
+    from amdnode.arrays import Pixels, Point
 
 Laterality: TypeAlias = Literal["R", "L"]
 EYE_NAMES: dict[Laterality | None, str] = {"R": "right eye", "L": "left eye", None: "eye of unknown side"}
@@ -23,13 +26,22 @@ class Photograph:
 
 
 @dataclass(frozen=True)
+class Raster:
+    """Parallel B-scans, which sample a volume."""
+
+    across_mm: tuple[float, ...]  # each one's distance from the first
+    # The directions along a B-scan and on to the next, on the fundus as a photograph shows it; None if not stated.
+    axes: tuple[Point, Point] | None = None
+
+
+@dataclass(frozen=True)
 class OctScan:
     """A line scan, or B-scans in the order in which they lie on the retina."""
 
     frames: list[Pixels]
     laterality: Laterality | None = None
     spacing_mm: tuple[float, float] | None = None  # between rows, between columns
-    between_mm: float | None = None  # between B-scans, if they are parallel
+    raster: Raster | None = None
     undecodable: int = 0  # further B-scans that were sent but could not be read
 
 
@@ -57,3 +69,4 @@ class Declined:
     bearing: Bearing
     kind: Kind
     laterality: Laterality | None
+    device: str = ""

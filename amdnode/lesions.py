@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
 from amdnode.arrays import Mask, Point
@@ -19,16 +18,18 @@ class Lesion:
 
 
 MICROANEURYSM = Lesion("microaneurysm", "Microaneurysm", "25412000", (255, 255, 255), red=True)
-HAEMORRHAGE = Lesion("haemorrhage", "Retinal haemorrhage", "28998008", (0, 90, 255), red=True)
-EXUDATE = Lesion("exudate", "Hard exudate", None, (0, 255, 130))
-COTTON_WOOL_SPOT = Lesion("cotton_wool_spot", "Cotton-wool spot", None, (200, 110, 255))
-DRUSEN = Lesion("drusen", "Drusen", "247153005", (0, 235, 255))
-ELEVATION = Lesion("elevation", "Drusen or pigment epithelial detachment", None, (255, 215, 0))
-FLUID = Lesion("fluid", "Intraretinal or subretinal fluid", None, (40, 150, 255))
-SUSPICIOUS = Lesion("suspicious", "Suspicious area, not classified", None, (255, 0, 255))
+HAEMORRHAGE = Lesion("haemorrhage", "Retinal haemorrhage", "28998008", (40, 0, 255), red=True)
+EXUDATE = Lesion("exudate", "Hard exudate", None, (170, 255, 0))
+COTTON_WOOL_SPOT = Lesion("cotton_wool_spot", "Cotton-wool spot", None, (0, 140, 140))
+DRUSEN = Lesion("drusen", "Drusen", "247153005", (0, 200, 255))
+DETACHMENT = Lesion("detachment", "Pigment epithelial detachment", None, (255, 255, 0))
+INTRARETINAL_FLUID = Lesion("intraretinal_fluid", "Intraretinal fluid", None, (255, 60, 0))
+SUBRETINAL_FLUID = Lesion("subretinal_fluid", "Subretinal fluid", None, (90, 30, 255))
+SUSPICIOUS = Lesion("suspicious", "Suspicious area, not classified", None, (110, 0, 130))
 DIABETIC = (HAEMORRHAGE, MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT)
 PHOTOGRAPH_LESIONS = (*DIABETIC, DRUSEN)
-LESIONS = (*PHOTOGRAPH_LESIONS, ELEVATION, FLUID, SUSPICIOUS)
+FLUIDS = (INTRARETINAL_FLUID, SUBRETINAL_FLUID)
+LESIONS = (*PHOTOGRAPH_LESIONS, DETACHMENT, *FLUIDS, SUSPICIOUS)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,17 @@ class Zone:
     count: int
     largest_diameter_um: float
     area_mm2: float
+    volume_mm3: float | None = None
+
+
+@dataclass(frozen=True)
+class Largest:
+    """The bulkiest lesion of one kind in a scan."""
+
+    diameter_um: float
+    height_um: float
+    section_mm2: float  # in the B-scan that cuts most of it
+    volume_mm3: float | None
 
 
 @dataclass(frozen=True)
@@ -61,28 +73,13 @@ class Finding:
     count: int
     field_percent: float | None = None
     bscan_count: int | None = None
-    area_mm2: float | None = None
+    area_mm2: float | None = None  # seen from the front; for a line scan, in that line
     volume_mm3: float | None = None
     zones: tuple[Zone, ...] = ()
+    largest: Largest | None = None
 
 
-def without_specks(mask: Mask, smallest_px: int) -> Mask:
-    if not mask.any():
-        return mask
-    regions, _ = ndimage.label(mask, np.ones((3,) * mask.ndim))
-    return mask & (np.bincount(regions.ravel()) >= smallest_px)[regions]
-
-
-def touching(mask: Mask, anchor: Mask) -> Mask:
+def touching(mask: Mask, anchor: Mask, neighbours: Mask) -> Mask:
     """The connected lesions that reach the anchor, whole."""
-    if not mask.any():
-        return mask
-    regions, count = ndimage.label(mask, np.ones((3,) * mask.ndim))
+    regions, count = ndimage.label(mask, neighbours)
     return mask & (np.bincount(regions[anchor], minlength=count + 1) > 0)[regions]
-
-
-def extents(mask: Mask) -> NDArray[np.int_]:
-    """For each connected lesion, its length in pixels along each axis."""
-    regions, _ = ndimage.label(mask, np.ones((3,) * mask.ndim))
-    sizes = [[axis.stop - axis.start for axis in box] for box in ndimage.find_objects(regions)]
-    return np.array(sizes, int).reshape(-1, mask.ndim)

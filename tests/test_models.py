@@ -12,6 +12,7 @@ from amdnode.arrays import resize, to_batch
 from amdnode.errors import UserError
 from amdnode.fundus.field import enhance, find_field
 from amdnode.nets import bundle
+from amdnode.oct.layers import find_lines
 from amdnode.oct.levels import standardise
 from amdnode.training.fit import build
 from amdnode.training.recipes import TASKS
@@ -42,6 +43,8 @@ def test_the_served_export_agrees_with_the_monai_network(models, name):
     served = model.network.logits(image)
     if task.aims:
         assert served == pytest.approx(reference, abs=0.6)
+    elif task.lines:
+        assert np.abs(find_lines(served[:3])[0] - find_lines(reference[:3])[0]).mean() < 0.15
     else:
         assert np.sum((served > 0) & (reference > 0)) / np.sum((served > 0) | (reference > 0)) > 0.9
 

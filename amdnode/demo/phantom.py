@@ -1,5 +1,7 @@
 """A synthetic macular OCT volume with drusen. It is drawn, and shows no person's eye."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -25,19 +27,39 @@ _LAYERS = (
 DRUSEN = ((-0.9, 0.1, 0.33, 15), (0.55, -0.2, 0.4, 20), (1.4, 0.5, 0.28, 11), (-0.2, 0.9, 0.3, 12))
 
 
-def synthetic_volume(bscans: int = 25) -> Pixels:
+Dome = tuple[float, float, float, float]
+
+
+def synthetic_volume(
+    bscans: int = 25, drusen: Sequence[Dome] = DRUSEN, pools: Sequence[Dome] = (), between_mm: float = SPACING_MM[0]
+) -> Pixels:
+    """Centred on the fovea. `pools` are of subretinal fluid."""
     rng = np.random.default_rng(0)
-    places = (np.arange(bscans) - (bscans - 1) / 2) * SPACING_MM[0]
-    return np.stack([_bscan(place, rng) for place in places])
+    places = (np.arange(bscans) - (bscans - 1) / 2) * between_mm
+    return np.stack([_bscan(place, drusen, pools, rng) for place in places])
 
 
-def _bscan(across_mm: float, rng: np.random.Generator) -> Pixels:
+def dome_volume_mm3(domes: Sequence[Dome]) -> float:
+    return sum(0.4 * np.pi * radius**2 * height * SPACING_MM[1] for *_, radius, height in domes)
+
+
+def thickness_um(radius_mm: Floats) -> Floats:
+    """Away from lesions, from the inner surface to the middle of the pigment epithelium."""
+    pixels = np.sum([thickness * (1 - thinning * _pit(radius_mm)) for thickness, thinning, _ in _LAYERS], axis=0)
+    return (pixels - _LAYERS[-1][0] / 2) * SPACING_MM[1] * 1000
+
+
+def _pit(radius_mm: Floats) -> Floats:
+    return np.exp(-((radius_mm / 0.5) ** 2))
+
+
+def _bscan(across_mm: float, drusen: Sequence[Dome], pools: Sequence[Dome], rng: np.random.Generator) -> Pixels:
     along_mm = (np.arange(_COLUMNS) - _COLUMNS / 2) * SPACING_MM[2]
     radius_mm = np.hypot(along_mm, across_mm)
-    pit = np.exp(-((radius_mm / 0.5) ** 2))
-    lift = np.zeros(_COLUMNS)
-    for x, y, radius, height in DRUSEN:
-        lift += height * np.clip(1 - ((along_mm - x) ** 2 + (across_mm - y) ** 2) / radius**2, 0, None) ** 1.5
+    pit, (lift, fluid) = _pit(radius_mm), np.zeros((2, _COLUMNS))
+    for total, domes in ((lift, drusen), (fluid, pools)):
+        for x, y, radius, height in domes:
+            total += height * np.clip(1 - ((along_mm - x) ** 2 + (across_mm - y) ** 2) / radius**2, 0, None) ** 1.5
     membrane = 290 - 2.2 * radius_mm**2 + 3 * along_mm
     depth = np.arange(_ROWS)[:, None]
 
@@ -49,6 +71,8 @@ def _bscan(across_mm: float, rng: np.random.Generator) -> Pixels:
     scan, floor = np.where(depth >= membrane, choroid, 115.0), membrane - lift
     scan[(depth >= membrane - 2) & (depth < membrane)] = 165
     for index, (thickness, thinning, grey) in enumerate(reversed(_LAYERS)):
+        if index == 1:
+            scan, floor = np.where(depth < floor, 24, scan), floor - fluid
         scan = np.where(depth < floor, grey, scan)
         squeezed = np.minimum(0.7 * lift, 14) if index == 5 else 0
         floor = floor - thickness * (1 - thinning * pit) + squeezed

@@ -61,6 +61,7 @@ def analyse_photograph(survey: Survey, dirt: Set[Mark], models: Models, disc_dia
         spots=measurements.tabulate(survey, shown, ruler),
         findings=findings,
         landmarks=landmarks,
+        disc_um=ruler.disc_um,
         scaled_by_disc=not ruler.from_header,
         checks=checks,
         notes=tuple(note for note, applies in notes.items() if applies),

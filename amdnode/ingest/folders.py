@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 
-from amdnode.ingest.header import Unidentifiable, identify
+from amdnode.ingest.header import Instance, Unidentifiable, identify
+from amdnode.ingest.triage import subject_of
 
 
-def find_studies(paths: Iterable[Path]) -> tuple[dict[str, list[Path]], dict[Path, str]]:
-    """Each study's files, and every file that belongs to none, with the reason. amdnode's own results are left out."""
+def find_studies(paths: Iterable[Path]) -> tuple[dict[str, list[Instance]], dict[Path, str]]:
+    """The studies by date, and every file that belongs to none, with the reason. amdnode's own results are left out."""
     studies, skipped = defaultdict(list), {}
     files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
     for file in filter(Path.is_file, files):
@@ -18,5 +20,5 @@ def find_studies(paths: Iterable[Path]) -> tuple[dict[str, list[Path]], dict[Pat
             skipped[file] = str(problem)
             continue
         if not instance.is_own_result:
-            studies[instance.study_uid].append(file)
-    return studies, skipped
+            studies[instance.study_uid].append(instance)
+    return dict(sorted(studies.items(), key=lambda item: subject_of(item[1]).taken or datetime.min)), skipped

@@ -4,17 +4,19 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
 
 from pydicom import Dataset
 from pydicom.filereader import read_partial
 
+from amdnode.history import Patient
 from amdnode.images import Laterality
 
 MANUFACTURER = "amdnode"
 _LAST_IDENTITY_TAG = 0x00200062  # Image Laterality
+_RESULT_MODALITIES = ("SEG", "SR", "DOC", "OT")
 _UIDS = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
 
 
@@ -50,8 +52,26 @@ class Instance:
         return text(self.header, "PatientID") or text(self.header, "PatientName")
 
     @property
+    def identity(self) -> Patient:
+        born = day(self.header, "PatientBirthDate")
+        names = {"id": "PatientID", "issuer": "IssuerOfPatientID"}
+        return Patient(**{name: text(self.header, key) for name, key in names.items()}, birth_date=str(born or ""))
+
+    @property
+    def device(self) -> str:
+        keywords = ("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber")
+        return " ".join(filter(None, (text(self.header, keyword) for keyword in keywords)))
+
+    @property
+    def taken(self) -> datetime | None:
+        when = day(self.header, "StudyDate") or day(self.header, "ContentDate")
+        clock = re.match(r"([01]\d|2[0-3]):?([0-5]\d)?:?([0-5]\d)?", text(self.header, "StudyTime"))
+        hour, minute, second = map(int, clock.groups("0")) if clock else (0, 0, 0)
+        return datetime.combine(when, time(hour, minute, second)) if when else None
+
+    @property
     def is_own_result(self) -> bool:
-        return text(self.header, "Manufacturer") == MANUFACTURER and text(self.header, "Modality") in ("SEG", "SR")
+        return text(self.header, "Manufacturer") == MANUFACTURER and text(self.header, "Modality") in _RESULT_MODALITIES
 
     @property
     def frame_count(self) -> int:

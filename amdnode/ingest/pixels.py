@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from io import BytesIO
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from PIL import Image
 from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import generate_frames
 from pydicom.pixels.processing import apply_color_lut
-from pydicom.pixels.utils import iter_pixels
+from pydicom.pixels.utils import iter_pixels, pixel_array
 
 from amdnode.arrays import Pixels
 from amdnode.images import Bearing, Refusal
@@ -56,6 +58,17 @@ def decode(instance: Instance) -> list[Pixels]:
         scrambled = is_cirrus(instance) and instance.header.file_meta.TransferSyntaxUID in uid.JPEG2000TransferSyntaxes
         raise Refusal(CIRRUS if scrambled else reason, Bearing.LOST) from error
     return frames
+
+
+def decode_frame(path: Path, index: int) -> Pixels:
+    """One frame of a file that `decode` has read before, without the others."""
+    dataset = dcmread(path, defer_size="1 MB")
+    dataset.NumberOfFrames = Instance(path, dataset).frame_count
+    if dataset.file_meta.TransferSyntaxUID == uid.JPEGBaseline8Bit:
+        return _eight_bit(next(islice(_stored_frames(dataset), index, None)), dataset)
+    return _eight_bit(
+        pixel_array(path, index=index, decoding_plugin=_DECODERS.get(dataset.file_meta.TransferSyntaxUID, "")), dataset
+    )
 
 
 def is_grey(frame: Pixels) -> bool:

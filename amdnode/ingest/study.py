@@ -17,7 +17,15 @@ from amdnode.ingest.geometry import Frame, Layout, lay_out_photograph, lay_out_s
 from amdnode.ingest.header import Instance, identify, text
 from amdnode.ingest.pixels import check_size, decode, is_grey
 
-_CORRECTABLE = ("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex", "AccessionNumber")
+_CORRECTABLE = (
+    "PatientName",
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+    "StudyDate",
+)
 _OTHER_PATIENT = "its patient differs from that of the study's latest image; correct the study and send it again"
 
 
@@ -48,9 +56,7 @@ class StudyReader:
 
     @property
     def subject(self) -> Instance:
-        """The instance whose patient and study the results are filed under: the latest eye image."""
-        pictures = [one for one in self.instances.values() if one.class_uid in triage.GRADED_CLASSES]
-        return max(reversed(pictures or self.instances.values()), key=triage.claims_eye)
+        return triage.subject_of(list(self.instances.values()))
 
     def acquisitions(self) -> Iterator[Acquisition]:
         for instances in self._group():
@@ -63,6 +69,19 @@ class StudyReader:
                 acquisition = self._assemble(decoded, len(instances) - len(decoded))
                 self._on_files([instance.path for instance in decoded])
                 yield acquisition
+
+    def picture(self, uid: str) -> Pixels | None:
+        """Any single picture of this patient, graded or not, if it can be decoded."""
+        instance = self.instances.get(uid)
+        if not instance or instance.class_uid not in triage.GRADED_CLASSES or instance.path in self._refused:
+            return None
+        try:
+            check_size([instance])
+            return (
+                decode(instance)[0] if instance.patient == self.subject.patient and instance.frame_count == 1 else None
+            )
+        except Refusal:
+            return None
 
     def decline(self, instances: Sequence[Instance], refusal: Refusal) -> None:
         self._refusals |= {instance.uid: (refusal.reason, refusal.bearing) for instance in instances}
@@ -89,7 +108,9 @@ class StudyReader:
             counts = vouched(instance) or (eye_study and bearing is Bearing.LOST)
             side = None if reason == _OTHER_PATIENT else instance.laterality
             kind = triage.expected_kind(instance)
-            declined.append(Declined(uid, reason, bearing if counts else Bearing.UNRELATED, kind, side))
+            declined.append(
+                Declined(uid, reason, bearing if counts else Bearing.UNRELATED, kind, side, instance.device)
+            )
         return declined
 
     def digests(self) -> dict[str, str]:
@@ -157,7 +178,7 @@ class StudyReader:
         else:
             layout = lay_out_scan(list(decoded), decoded[first][0].shape)
             frames = [decoded[frame.instance][frame.index] for frame in layout.frames]
-            image = OctScan(frames, first.laterality, layout.spacing_mm, layout.between_mm, undecodable)
+            image = OctScan(frames, first.laterality, layout.spacing_mm, layout.raster, undecodable)
         for instance, pixels in decoded.items():
             content = hashlib.sha256(
                 repr(Frame(instance, 0).numbers("PixelMeasuresSequence", "PixelSpacing", 2)).encode()

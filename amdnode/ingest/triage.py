@@ -1,6 +1,7 @@
 """Rules kinds of object out by their headers. The pixels of what is left must still confirm it."""
 
 import re
+from collections.abc import Sequence
 
 from pydicom import uid
 
@@ -53,6 +54,12 @@ def claims_eye(instance: Instance) -> bool:
         return instance.class_uid in (*GRADED_CLASSES, *OTHER_EYE_CLASSES)
     says_eye = re.search(r"\b(eye|retina|fundus|macula)", _anatomy(instance))
     return text(instance.header, "Modality") in ("OP", "OPT") or bool(says_eye)
+
+
+def subject_of(instances: Sequence[Instance]) -> Instance:
+    """Of a study's instances, oldest first, the one that the results are filed under: the latest eye image."""
+    pictures = [one for one in instances if one.class_uid in GRADED_CLASSES]
+    return max(reversed(pictures or instances), key=claims_eye)
 
 
 def is_cirrus(instance: Instance) -> bool:

@@ -1,14 +1,18 @@
 """The MONAI networks. Only training imports this: serving runs their ONNX exports."""
 
 import re
+from functools import partial
 
 import torch
 from huggingface_hub import hf_hub_download
 from monai.networks.blocks import Convolution
-from monai.networks.nets import AttentionUnet, EfficientNetBN, ResNet
-from monai.networks.nets.attentionunet import AttentionBlock, AttentionLayer
+from monai.networks.nets import EfficientNetBN, ResNet
+from monai.networks.nets.attentionunet import AttentionBlock
 from safetensors.torch import load_file
 from torch import nn
+
+from amdnode.nets.attention import after_stage
+from amdnode.nets.bundle import Attention
 
 _EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"
 _RESNET = "timm/resnet18.a1_in1k"
@@ -87,61 +91,63 @@ def _match_pretraining(module: nn.Module) -> None:
             setattr(module, name, nn.SiLU(inplace=True))
 
 
-def segmenter(channels: int, outputs: int) -> nn.Module:
-    """MONAI's attention UNet with one logit map an output."""
-    net = AttentionUnet(2, channels, outputs, channels=(8, 16, 32, 64, 96), strides=(2, 2, 2, 2))
-    # MONAI's merge layers normalise by each image's own statistics, and a training patch's are not a whole image's.
-    for layer in net.modules():
-        if isinstance(layer, AttentionLayer):
-            layer.merge.adn.N = nn.BatchNorm2d(layer.merge.out_channels, affine=False)
-    nn.init.constant_(net.model[-1].conv.bias, _NOTHING_HERE)
-    return net
-
-
 def _convolution(inputs: int, outputs: int, kernel: int) -> nn.Module:
     return Convolution(2, inputs, outputs, kernel_size=kernel, act="relu", norm="batch", bias=False)
 
 
-class _GatedStep(nn.Module):
-    """One step up a UNet: the deeper features decide, through an attention gate, which finer ones come through."""
+class _Step(nn.Module):
+    """One step up a UNet. With a gate, the deeper features decide which finer ones come through."""
 
-    def __init__(self, deeper: int, finer: int, width: int) -> None:
+    def __init__(self, deeper: int, finer: int, width: int, *, gated: bool) -> None:
         super().__init__()
         self.deeper, self.finer = _convolution(deeper, width, 1), _convolution(finer, width, 1)
-        self.gate = AttentionBlock(2, f_int=width // 3, f_g=width, f_l=width)
+        self.gate = AttentionBlock(2, f_int=width // 3, f_g=width, f_l=width) if gated else None
         self.merge = _convolution(2 * width, width, 3)
 
     def forward(self, deeper: torch.Tensor, finer: torch.Tensor) -> torch.Tensor:
-        deeper = nn.functional.interpolate(self.deeper(deeper), scale_factor=2.0)
-        return self.merge(torch.cat([deeper, self.gate(deeper, self.finer(finer))], dim=1))
+        deeper, finer = nn.functional.interpolate(self.deeper(deeper), scale_factor=2.0), self.finer(finer)
+        return self.merge(torch.cat([deeper, self.gate(deeper, finer) if self.gate else finer], dim=1))
 
 
 class ResNetUnet(nn.Module):
     """An attention UNet on the first `blocks` of each ResNet-18 stage. Sides must be multiples of 32.
 
-    No layer pools over the whole image, so what it learns on patches holds on photographs.
+    No layer pools over the whole image, so what it learns on patches holds on whole images.
     """
 
-    def __init__(self, blocks: tuple[int, ...], outputs: int) -> None:
+    def __init__(self, colours: int, outputs: int, blocks: tuple[int, ...], attention: Attention) -> None:
         super().__init__()
         channels, widths = (64, 64, 128, 256, 512), (24, 40, 64, 96)
-        resnet = ResNet("basic", [*blocks, 1][:4], list(channels[1:]), 2, conv1_t_stride=2, bias_downsample=False)
+        resnet = ResNet(
+            "basic", [*blocks, 1][:4], list(channels[1:]), 2, colours, conv1_t_stride=2, bias_downsample=False
+        )
         self._stages = [f"layer{number + 1}" for number in range(len(blocks))]
         self.encoder = nn.ModuleDict({name: getattr(resnet, name) for name in ("conv1", "bn1", *self._stages)})
+        self.attend = nn.ModuleList(after_stage(attention, 2 << depth) for depth in range(len(blocks) + 1))
         deeper = (*widths[1 : len(blocks)], channels[len(blocks)])
-        self.steps = nn.ModuleList(map(_GatedStep, deeper, channels, widths))
+        self.steps = nn.ModuleList(map(partial(_Step, gated=attention == "gates"), deeper, channels, widths))
         self.head = nn.Conv2d(widths[0], outputs, 1)
         self.head.bias = nn.Parameter(torch.full((outputs,), float(_NOTHING_HERE)))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        skips = [self.encoder["bn1"](self.encoder["conv1"](images)).relu_()]
-        features = nn.functional.max_pool2d(skips[0], 3, 2, 1)
-        for name in self._stages:
-            skips.append(features := self.encoder[name](features))
-        for step, skip in reversed(list(zip(self.steps, skips, strict=False))):
+        return self.decode(self.encode(images))
+
+    def decode(self, stages: list[torch.Tensor]) -> torch.Tensor:
+        *skips, features = stages
+        for step, skip in reversed(list(zip(self.steps, skips, strict=True))):
             features = step(features, skip)
         return nn.functional.interpolate(self.head(features), scale_factor=2.0, mode="bilinear")
 
+    def encode(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """What each stage of the encoder puts out, finest first."""
+        stages = [self.attend[0](self.encoder["bn1"](self.encoder["conv1"](images)).relu_())]
+        features = nn.functional.max_pool2d(stages[0], 3, 2, 1)
+        for depth, name in enumerate(self._stages, 1):
+            stages.append(features := self.attend[depth](self.encoder[name](features)))
+        return stages
+
     def load_imagenet(self) -> None:
         weights = load_file(hf_hub_download(_RESNET, "model.safetensors"))
+        if self.encoder["conv1"].in_channels == 1:
+            weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True)
         self.encoder.load_state_dict({name: weights[name] for name in self.encoder.state_dict()})

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +14,8 @@ NAMES = ("fundus-landmarks", "fundus-quality", "fundus-segment", "fundus-stage",
 METADATA = "configs/metadata.json"
 ONNX = "models/model.onnx"
 WEIGHTS = "models/model.safetensors"
+# A UNet's attention: MONAI's gates on the skip connections, or one of `attention`'s blocks after each encoder stage.
+Attention: TypeAlias = Literal["none", "gates", "threshold", "keypoints"]
 
 
 class Calibration(BaseModel, frozen=True):

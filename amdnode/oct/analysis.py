@@ -1,66 +1,70 @@
-"""One line scan or volume in; its quality, scores and lesion outlines out."""
+"""One line scan or volume in; its quality, scores, layers, lesions and measurements out."""
 
+from collections.abc import Sequence
 from itertools import compress
 
-import cv2
 import numpy as np
 
-from amdnode.arrays import Mask, Pixels, resize
+from amdnode.arrays import Floats, Mask, Pixels, between, resize
 from amdnode.evidence import Analysis, Call, Quality, Reading, Score
-from amdnode.images import Kind, OctScan, Refusal
-from amdnode.lesions import ELEVATION, FLUID, Finding, Lesion, Spot, extents, touching, without_specks
+from amdnode.images import Kind, OctScan
+from amdnode.lesions import DETACHMENT, DRUSEN, FLUIDS, Lesion
 from amdnode.nets.engine import Models
-from amdnode.oct.levels import SEGMENT_SHAPE, STAGE_SHAPE, standardise
+from amdnode.oct import macula, mounds, quality, staging
+from amdnode.oct.fovea import find_fovea
+from amdnode.oct.grid import Grid, grid_of
+from amdnode.oct.layers import Trace, trace
+from amdnode.oct.levels import standardise
+from amdnode.oct.measurements import measure
 
-_USUAL_WIDTH_MM = 6
-_SMALLEST_SIDE_PX = 200
-_TISSUE_LEVEL = 85
-_MOST_UNREADABLE = 0.2
-_DENSE_VOLUME = 15  # from this many B-scans on, a true lesion is expected in two neighbours
-_SMALLEST_LESION_PX = {ELEVATION: 10, FLUID: 20}
-# This many pixels in one standardised B-scan are too many to hide because the classifier saw nothing.
-_PLAIN_DISEASE_PX = {ELEVATION: 150, FLUID: 300}
-_SIGNS_OF = {ELEVATION: ("amd", "neovascular"), FLUID: ("oedema", "neovascular")}
+# Loads this high are too much to hide because the classifier saw nothing: a mound of 30 µm, or 300 pixels of fluid.
+_PLAIN_DISEASE = {"amd": np.log1p(7.5 / 2), "oedema": np.log1p(300 / 50)}
 
 
-def analyse_scan(scan: OctScan, models: Models) -> Analysis:
-    standard = [standardise(frame) for frame in scan.frames]
-    per_frame = [models["oct-stage"].scores(resize(frame, *STAGE_SHAPE)) for frame in standard]
-    if 2 * sum(scores["not_oct"].call is Call.PRESENT for scores in per_frame) > len(per_frame):
-        raise Refusal("the pixels show no retinal B-scan, but a report, an en-face image or something else")
-    readable = [frame["unreadable"].call < Call.PRESENT and frame["not_oct"].call is Call.ABSENT for frame in per_frame]
-    total = len(per_frame) + scan.undecodable
-    left_out = total - sum(readable)
-    doubtful = left_out or any(frame["unreadable"].call is Call.UNSURE for frame in per_frame)
-    scores = {name: pool([frame[name] for frame in per_frame], readable) for name in ("amd", "neovascular", "oedema")}
-    scores["amd"] = max(scores["amd"], Score(scores["neovascular"].chance, scores["amd"].call))
+def analyse_scan(scan: OctScan, models: Models, disc_diameter_um: float) -> Analysis:
+    grid = grid_of(scan)
+    traces, loads, per_frame = zip(*(_read(frame, grid, models) for frame in scan.frames), strict=True)
+    quality.require_retina(per_frame)
+    readable = np.array(list(map(quality.is_readable, per_frame, traces)))
+    scores, contradicted = _stage(per_frame, loads, readable)
 
-    masks = _lesion_masks(standard, readable, models)
-    contradicted = set()
-    for lesion, signs in _SIGNS_OF.items():
-        if all(scores[name].call is Call.ABSENT for name in signs):
-            if masks[lesion].sum(axis=(1, 2)).max() > _PLAIN_DISEASE_PX[lesion]:
-                contradicted.add(signs[0])
-            else:
-                masks[lesion][:] = False
+    parallel = scan.raster or len(traces) >= staging.DENSE_VOLUME
+    neighbours = mounds.EN_FACE if parallel else mounds.ALONG_BSCANS
+    lines = np.stack([one.lines for one in traces])
+    gaps = np.where(readable[:, None], [one.gap for one in traces], np.nan)
+    resting = mounds.resting_gap(gaps)
+    raised = mounds.heights(gaps, resting, neighbours) * _shown(scores, contradicted, "amd")
+    is_detached = mounds.detached(raised, grid, neighbours, neovascular=scores["neovascular"].call is Call.PRESENT)
+    heights: dict[Lesion, Floats] = {DRUSEN: raised * ~is_detached, DETACHMENT: raised * is_detached}
+    wet = readable * _shown(scores, contradicted, "oedema")
+    for number, lesion in enumerate(FLUIDS, 1):
+        heights[lesion] = np.array([np.count_nonzero(one.fluid == number, axis=0) for one in traces]) * wet[:, None]
+    heights = {lesion: height for lesion, height in heights.items() if height.any()}
+
+    traced = np.array([one.seen[0] & one.seen[1:].any(axis=0) for one in traces]) & readable[:, None]
+    thickness_mm = np.where(traced, lines[:, 1] - lines[:, 0], np.nan) * grid.row_mm
+    fovea = find_fovea(thickness_mm, grid)
+    centre = fovea or ((grid.shape[1] - 1) / 2, (len(traces) - 1) / 2)
+    field = macula.field_around(centre, grid, readable, neighbours)
+    outlines, outlined = _outline(scan, grid, traces, heights, lines[:, 2] - resting)
+    measured = [measure(lesion, heights[lesion], field, disc_diameter_um / 1000) for lesion in outlined]
+
+    total = len(traces) + scan.undecodable
+    left_out = total - int(readable.sum())
+    problem = quality.quality_problem(scan, left_out, total)
+    swollen = Call.PRESENT in (scores["neovascular"].call, scores["oedema"].call)
+    off_macula = quality.macula_problem(per_frame, fovea_seen=bool(fovea), swollen=swollen)
+    found, maps = (None, None)
+    if not problem and not off_macula:
+        found, maps = macula.describe(scan, field, centre, thickness_mm, raised, seen=bool(fovea))
     if scores["neovascular"].call > scores["oedema"].call:
-        # The oedema output means fluid with no sign of AMD. Its "absent" would read as a dry macula.
-        del scores["oedema"]
-
-    width_mm = scan.spacing_mm[1] * scan.frames[0].shape[1] if scan.spacing_mm else _USUAL_WIDTH_MM
-    spots = [
-        Spot(lesion, float(1000 * width_mm * across_px / SEGMENT_SHAPE[1]))
-        for lesion, mask in masks.items()
-        for across_px in extents(mask)[:, 2]
-    ]
-    findings, outlines = _measure(masks, scan)
-    problem = _quality_problem(scan, left_out, total)
+        del scores["oedema"]  # it means fluid with no sign of AMD, and its "absent" would read as a dry macula
+    doubtful = left_out or any(frame["unreadable"].call is Call.UNSURE for frame in per_frame)
     notes = {
         "OCT: this line only; the rest of the macula was not scanned": total == 1,
-        f"OCT: {left_out} of {total} B-scans could not be read and were left out": total > 1 and left_out > 0,
-        f"OCT: no usable spacing; sizes for staging are estimated from a {_USUAL_WIDTH_MM} mm width": (
-            not scan.spacing_mm
-        ),
+        f"OCT: {left_out} of {total} B-scans could not be read and were left out": total > 1 and left_out,
+        "OCT: no usable spacing; sizes for staging are estimated from the usual width of a scan": not grid.measured,
+        "OCT: no foveal pit was found, so the grid is centred on the scan": maps and not fovea,
     }
     reading = Reading(
         Kind.OCT,
@@ -68,71 +72,75 @@ def analyse_scan(scan: OctScan, models: Models) -> Analysis:
         Quality.UNUSABLE if problem else Quality.BELOW_STANDARD if doubtful else Quality.USABLE,
         scores,
         quality_problem=problem,
-        contradicted=frozenset(contradicted),
-        spots=tuple(spots),
-        findings=findings,
+        macula_problem=off_macula,
+        contradicted=contradicted,
+        spots=tuple(sorted((spot for _, spots in measured for spot in spots), key=lambda spot: spot.fovea_dd or 0)),
+        findings=tuple(finding for finding, _ in measured),
+        macula=found,
+        bscans=(total, left_out),
         notes=tuple(note for note, applies in notes.items() if applies),
     )
-    return Analysis(reading, outlines)
+    layers = _on_source(np.where(readable[:, None, None], lines, np.nan), grid, scan.frames[0].shape)
+    return Analysis(reading, outlines, layers, maps)
 
 
-def pool(frames: list[Score], readable: list[bool]) -> Score:
-    """A scan's score from its B-scans'.
-
-    An alarming B-scan is neither believed nor ignored if it stands alone in a dense volume, or if it was left out:
-    severe disease can be the very reason that it looks unreadable.
-    """
-    judged = list(compress(frames, readable)) or frames
-    believed = max(judged) if len(judged) < _DENSE_VOLUME else max(map(min, judged, judged[1:]))
-    if max(frames).call is Call.PRESENT and believed.call < Call.PRESENT:
-        return Score((max(frames).chance + believed.chance) / 2, Call.UNSURE)
-    return believed
+def _read(frame: Pixels, grid: Grid, models: Models) -> tuple[Trace, dict[str, float], dict[str, Score]]:
+    scan = standardise(frame, grid.shape)
+    found = trace(scan, models["oct-segment"].maps)
+    load = staging.lesion_load(found)
+    return found, load, models["oct-stage"].scores(staging.stage_view(scan, found), load)
 
 
-def _lesion_masks(standard: list[Pixels], readable: list[bool], models: Models) -> dict[Lesion, Mask]:
-    masks = {lesion: np.zeros((len(standard), *SEGMENT_SHAPE), bool) for lesion in (ELEVATION, FLUID)}
-    for index in np.flatnonzero(readable):
-        maps = models["oct-segment"].maps(standard[index])
-        # Speckle in the vitreous or the depths can look like either lesion; anatomy says where each can be.
-        raised = maps[ELEVATION.name] > np.maximum(maps[FLUID.name], 0)
-        elevated = touching(raised, cv2.dilate((maps["rpe"] > 0).astype(np.uint8), np.ones((5, 5))) > 0)
-        fluid = touching((maps[FLUID.name] > 0) & ~raised, _within_tissue(standard[index]))
-        for lesion, mask in ((ELEVATION, elevated), (FLUID, fluid)):
-            masks[lesion][index] = without_specks(mask, _SMALLEST_LESION_PX[lesion])
-    return masks
+def _stage(
+    per_frame: Sequence[dict[str, Score]], loads: Sequence[dict[str, float]], readable: Mask
+) -> tuple[dict[str, Score], frozenset[str]]:
+    """The scan's scores, and the signs that the classifier rules out although their lesions are plainly outlined."""
+    scores = {
+        sign: staging.pool([frame[sign] for frame in per_frame], list(readable), [load[lesion] > 0 for load in loads])
+        for sign, lesion in staging.LOAD_OF.items()
+    }
+    amd, neovascular = scores["amd"], scores["neovascular"]
+    scores["amd"] = Score(max(amd.chance, neovascular.chance), amd.call)
+    plain = {
+        sign
+        for sign, most in _PLAIN_DISEASE.items()
+        if any(load[staging.LOAD_OF[sign]] > most for load in compress(loads, readable))
+    }
+    if amd.call is Call.PRESENT and ("oedema" in plain or scores["oedema"].call is Call.PRESENT):
+        # Fluid in an eye with AMD is never just routine.
+        neovascular = scores["neovascular"] = Score(neovascular.chance, max(neovascular.call, Call.UNSURE))
+    return scores, frozenset(sign for sign in plain if max(scores[sign].call, neovascular.call) is Call.ABSENT)
 
 
-def _within_tissue(scan: Pixels) -> Mask:
-    """Dark pixels with bright tissue both above and below them."""
-    tissue = cv2.blur(scan, (9, 5)) > _TISSUE_LEVEL
-    return np.maximum.accumulate(tissue) & np.maximum.accumulate(tissue[::-1])[::-1] & ~tissue
+def _shown(scores: dict[str, Score], contradicted: frozenset[str], sign: str) -> bool:
+    return max(scores[sign].call, scores["neovascular"].call) > Call.ABSENT or sign in contradicted
 
 
-def _measure(masks: dict[Lesion, Mask], scan: OctScan) -> tuple[tuple[Finding, ...], Pixels]:
-    outlines = np.zeros((len(scan.frames), *scan.frames[0].shape), np.uint8)
-    findings: list[Finding] = []
-    for lesion, mask in masks.items():
-        areas_px = []
-        for index in np.flatnonzero(mask.any(axis=(1, 2))):
-            restored = resize(mask[index].astype(np.uint8) * 255, *outlines.shape[1:]) > 127
-            outlines[index][restored] = len(findings) + 1
-            areas_px.append(int(np.count_nonzero(restored)))
-        if any(areas_px):
-            area_mm2 = sum(areas_px) * scan.spacing_mm[0] * scan.spacing_mm[1] if scan.spacing_mm else None
-            finding = Finding(
-                lesion,
-                len(extents(mask)),
-                bscan_count=int(np.count_nonzero(areas_px)),
-                area_mm2=area_mm2 if len(outlines) == 1 else None,
-                volume_mm3=area_mm2 * scan.between_mm if area_mm2 and scan.between_mm else None,
-            )
-            findings.append(finding)
-    return tuple(findings), outlines
+def _outline(
+    scan: OctScan, grid: Grid, traces: Sequence[Trace], heights: dict[Lesion, Floats], resting: Floats
+) -> tuple[Pixels, list[Lesion]]:
+    """The lesions on the source's own pixels, and those among them that fill at least one."""
+    rows, columns = scan.frames[0].shape
+    outlines = np.zeros((len(traces), rows, columns), np.uint8)
+    outlined: list[Lesion] = []
+    for lesion, height in heights.items():
+        drawn = False
+        for index in np.flatnonzero(height.any(axis=1)).tolist():
+            if lesion in FLUIDS:
+                pools = (traces[index].fluid == FLUIDS.index(lesion) + 1).astype(np.uint8) * 255
+                mask = resize(pools, rows, columns) > 127
+            else:
+                edges = np.stack([resting[index] - height[index], resting[index]])
+                top, bottom = np.rint(_on_source(edges[None], grid, (rows, columns))[0])
+                mask = between(top, bottom, rows)
+            mask &= outlines[index] == 0
+            outlines[index][mask] = len(outlined) + 1
+            drawn |= bool(mask.any())
+        if drawn:
+            outlined.append(lesion)
+    return outlines, outlined
 
 
-def _quality_problem(scan: OctScan, left_out: int, total: int) -> str | None:
-    if min(scan.frames[0].shape) < _SMALLEST_SIDE_PX:
-        return f"the B-scans are under {_SMALLEST_SIDE_PX} pixels high or wide; send the full-size scan"
-    if left_out > _MOST_UNREADABLE * total:
-        return f"{left_out} of {total} B-scans cannot be read (weak signal, a blink or a cut-off retina); scan again"
-    return None
+def _on_source(lines: Floats, grid: Grid, shape: tuple[int, ...]) -> Floats:
+    stretched = np.stack([resize(frame.astype(np.float32), len(frame), shape[1]) for frame in lines])
+    return (stretched + 0.5) * shape[0] / grid.shape[0] - 0.5

@@ -5,20 +5,20 @@ import numpy as np
 
 from amdnode.arrays import Mask, Pixels, resize
 
-# Scanners image about 2 mm of depth whatever their row count, so a fixed size is also a nearly fixed scale.
-SEGMENT_SHAPE = (384, 384)
+# Most scanners image about 2 mm of depth whatever their row count, so a fixed size is also a nearly fixed scale.
+SEGMENT_SHAPE = (512, 384)
 STAGE_SHAPE = (288, 224)
-_ZERO_DELAY_ROWS = 6  # some scanners leave a bright line along the top, which would pass for a membrane
+_ZERO_DELAY_ROWS = 8  # some scanners leave a bright line along the top, which would pass for a membrane
 
 
-def standardise(bscan: Pixels) -> Pixels:
+def standardise(bscan: Pixels, shape: tuple[int, int] = SEGMENT_SHAPE) -> Pixels:
     """The scan at the segmentation size, its noise floor black and its brightest tissue white."""
-    scan = resize(bscan, *SEGMENT_SHAPE)
+    scan = resize(bscan, *shape)
     padding = _padding(scan)
     padding[:_ZERO_DELAY_ROWS] = True
     imaged = scan[~padding & (scan > 0)]
     if imaged.size == 0:
-        return np.zeros(SEGMENT_SHAPE, np.uint8)
+        return np.zeros(shape, np.uint8)
     share = np.cumsum(np.bincount(imaged)) / imaged.size
     floor, peak = np.searchsorted(share, (0.25, 0.997))
     levels = np.clip((np.arange(256) - floor) * 240 / max(peak - floor, 8), 0, 255).astype(np.uint8)

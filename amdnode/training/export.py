@@ -19,6 +19,7 @@ from amdnode.arrays import Floats, to_batch
 from amdnode.errors import UserError
 from amdnode.nets.bundle import METADATA, ONNX, WEIGHTS, Calibration, Metadata, checksum
 from amdnode.nets.engine import Network
+from amdnode.oct.layers import find_lines
 from amdnode.training.calibrate import calibrate
 from amdnode.training.figures import auc
 from amdnode.training.task import Example, Task
@@ -49,9 +50,12 @@ def export(
         for name, column in zip(task.outputs, np.stack(list(logits)).T, strict=True):
             calibration[name], validation[name] = _calibrate_output(task, name, column, examples)
     else:
-        overlap, size = np.sum([_overlap(maps, one.target) for maps, one in zip(logits, examples, strict=True)], axis=0)
-        dice = (2 * overlap / np.maximum(size, 1)).round(4).tolist()
-        validation = {name: {"dice": value} for name, value in zip(task.outputs, dice, strict=True)}
+        parts = np.sum(
+            [_agreement(maps, one.target, task.lines) for maps, one in zip(logits, examples, strict=True)], 0
+        )
+        for index, (name, (amount, size)) in enumerate(zip(task.outputs, parts, strict=True)):
+            if size:
+                validation[name] = {"error_px" if index < task.lines else "dice": round(float(amount / size), 4)}
 
     metadata = Metadata(
         name=task.name,
@@ -81,16 +85,24 @@ def _calibrate_output(
     return fitted, {"auc": round(auc(odds, positive), 4), **counts}
 
 
-def _overlap(logits: Floats, target: Floats) -> Floats:
+def _agreement(logits: Floats, target: Floats, lines: int) -> Floats:
+    """For each output, the numerator and denominator of a line's mean error, or of a map's Dice coefficient."""
     marked, true = (logits > 0) & ~np.isnan(target), target > 0.5
-    return np.array([(marked & true).sum(axis=(1, 2)), marked.sum(axis=(1, 2)) + true.sum(axis=(1, 2))])
+    parts = np.column_stack([2 * (marked & true).sum(axis=(1, 2)), marked.sum(axis=(1, 2)) + true.sum(axis=(1, 2))])
+    parts = parts.astype(float)
+    if lines:
+        known = target[:lines].sum(axis=1) > 0.9
+        rows = np.nan_to_num(np.tensordot(np.arange(target.shape[1]), target[:lines], (0, 1)))
+        errors = np.abs(find_lines(logits[:lines])[0] - rows) * known
+        parts[:lines] = np.column_stack([errors.sum(axis=1), known.sum(axis=1)])
+    return parts
 
 
 def _to_onnx(net: nn.Module, task: Task) -> onnx.ModelProto:
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         path = Path(scratch) / "model.onnx"
         # The tracing exporter, unlike the newer one, writes no source paths into the file.
-        sizes = {"image": {2: "rows", 3: "columns"}} if task.resnet_blocks else None
+        sizes = {"image": {2: "rows", 3: "columns"}} if not task.aims else None
         example = torch.zeros(1, *task.input_shape)
         torch.onnx.export(net, (example,), path, input_names=["image"], dynamic_axes=sizes, dynamo=False)
         return onnx.load(path)

@@ -38,6 +38,14 @@ def ratio(rows: Floats) -> float:
     return float(numerator / denominator) if denominator else float("nan")
 
 
+def weighted_specificity(rows: Floats) -> float:
+    """Rows of whether an eye is in each class, and whether it was called so. Each class weighs as its share of eyes."""
+    true, called = rows[..., 0] > 0, rows[..., 1] > 0
+    if true.all(axis=0).any():
+        return float("nan")
+    return float(true.mean(axis=0) @ ((~true & ~called).sum(axis=0) / (~true).sum(axis=0)))
+
+
 def precision_recall_area(rows: Floats) -> float:
     """Rows of pixel counts by lesion, truth (absent, present) and rising score. The mean over the lesions."""
     absent, present = np.moveaxis(rows.sum(axis=0)[..., ::-1], 1, 0)

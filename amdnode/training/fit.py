@@ -12,18 +12,19 @@ from torch import nn
 
 from amdnode.arrays import to_batch
 from amdnode.errors import UserError
-from amdnode.nets.architectures import Classifier, ResNetUnet, segmenter
+from amdnode.nets.architectures import Classifier, ResNetUnet
 from amdnode.nets.bundle import WEIGHTS, Bundle, checksum
 from amdnode.training.task import Task
 
 _CHECKPOINT_STEPS = 50
+_LINE_WEIGHT = 3
 _DICE = DiceLoss(batch=True, smooth_nr=1, smooth_dr=1)
 
 
-def build(task: Task) -> nn.Module:
-    if task.resnet_blocks:
-        return ResNetUnet(task.resnet_blocks, len(task.outputs))
-    return (Classifier if task.aims else segmenter)(task.input_shape[0], len(task.outputs))
+def build(task: Task | type[Task]) -> Classifier | ResNetUnet:
+    if task.aims:
+        return Classifier(task.input_shape[0], len(task.outputs))
+    return ResNetUnet(task.input_shape[0], len(task.outputs), task.resnet_blocks, task.attention)
 
 
 def fit(
@@ -37,7 +38,7 @@ def fit(
     done = _resume(checkpoint, net, optimiser, steps) if checkpoint.exists() else 0
     if done == 0 and start:
         _inherit(net, task, start)
-    elif done == 0 and isinstance(net, Classifier | ResNetUnet):
+    elif done == 0:
         net.load_imagenet()
     emphasis = torch.tensor([task.emphasis.get(name, 1.0) for name in task.outputs], device=device)
     net.train()
@@ -49,7 +50,10 @@ def fit(
         targets = torch.from_numpy(np.stack([example.target for example in examples]))
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             logits = net(images.to(device, memory_format=torch.channels_last))
-        loss = masked_loss(logits.float(), targets.to(device), emphasis)
+        logits, targets, lines = logits.float(), targets.to(device), task.lines
+        loss = masked_loss(logits[:, lines:], targets[:, lines:], emphasis[lines:])
+        if lines:
+            loss = loss + line_loss(logits[:, :lines], targets[:, :lines])
         optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(net.parameters(), 2)
@@ -78,12 +82,23 @@ def masked_loss(logits: torch.Tensor, targets: torch.Tensor, emphasis: torch.Ten
     return entropy if logits.ndim == 2 else 10 * entropy + _DICE(logits.sigmoid() * known, targets)
 
 
+def line_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy down each labelled column. "No line here" is one more row, whose logit is zero."""
+    known, targets = ~targets[:, :, 0].isnan(), targets.nan_to_num()
+    entropy = nn.functional.softplus(logits.logsumexp(2)) - (targets * logits).sum(2)
+    return _LINE_WEIGHT * (entropy * known).mean()
+
+
+def read_weights(bundle: Bundle) -> dict[str, torch.Tensor]:
+    file = bundle.folder / WEIGHTS
+    if not file.exists() or checksum(file) != bundle.metadata.sha256.get(WEIGHTS):
+        raise UserError(f"{file} is missing, or does not match its checksum. Use an intact bundle.")
+    return load_file(file)
+
+
 def _inherit(net: nn.Module, task: Task, start: Bundle) -> None:
     """Take over a bundle's weights. Outputs are matched by name, and new ones start untrained."""
-    file = start.folder / WEIGHTS
-    if not file.exists() or checksum(file) != start.metadata.sha256.get(WEIGHTS):
-        raise UserError(f"{file} is missing, or does not match its checksum. Start from an intact bundle.")
-    weights, own = load_file(file), net.state_dict()
+    weights, own = read_weights(start), net.state_dict()
     if weights.keys() != own.keys():
         raise UserError(f"{start.folder} holds another kind of network than {task.name}. Train without --start.")
     for name in list(own)[-2:]:  # the last layer's weights and biases

@@ -14,8 +14,6 @@ from amdnode.fundus.measurements import LOADS, lesion_load
 from amdnode.fundus.survey import survey_photograph
 from amdnode.images import Photograph, Refusal
 from amdnode.lesions import DIABETIC
-from amdnode.nets.bundle import read_bundle
-from amdnode.nets.engine import Model
 from amdnode.pictures import read_picture
 from amdnode.training.augment import placement, recompress, to_pixels, vary_contrast, warp
 from amdnode.training.drusen import paint_drusen
@@ -122,8 +120,7 @@ class FundusStage(Task):
         return _with_macula_of(view, macula if donor.eye == row.eye else macula[:, ::-1]), 0.9 * (donor.amd == "dry")
 
     def held_out(self) -> Iterator[Example]:
-        folders = {name: next(f / name for f in self.bundles if (f / name).is_dir()) for name in _SURVEYORS}
-        models = {name: Model(read_bundle(folder), threads=0) for name, folder in folders.items()}
+        models = {name: self.other_model(name) for name in _SURVEYORS}
         version = "".join(model.bundle.identity for model in models.values())
 
         def _fundus_stage_load(row: PhotoRow) -> Floats:

@@ -4,7 +4,8 @@ from amdnode.training.fundus_landmarks import FundusLandmarks
 from amdnode.training.fundus_quality import FundusQuality
 from amdnode.training.fundus_segment import FundusSegment
 from amdnode.training.fundus_stage import FundusStage
-from amdnode.training.oct_tasks import OctSegment, OctStage
+from amdnode.training.oct_segment import OctSegment
+from amdnode.training.oct_stage import OctStage
 from amdnode.training.task import Task
 
 _ALL: tuple[type[Task], ...] = (FundusLandmarks, FundusQuality, FundusSegment, FundusStage, OctSegment, OctStage)

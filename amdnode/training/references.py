@@ -1,28 +1,51 @@
 """The reference outlines that a labelled row gives, on the image's own pixels."""
 
 import numpy as np
-from scipy import ndimage
 
-from amdnode.arrays import Floats, Mask
-from amdnode.lesions import COTTON_WOOL_SPOT, DRUSEN, ELEVATION, EXUDATE, FLUID, HAEMORRHAGE, MICROANEURYSM, Lesion
+from amdnode.arrays import Floats, Mask, between
+from amdnode.lesions import (
+    COTTON_WOOL_SPOT,
+    DETACHMENT,
+    DRUSEN,
+    EXUDATE,
+    FLUIDS,
+    HAEMORRHAGE,
+    INTRARETINAL_FLUID,
+    MICROANEURYSM,
+    SUBRETINAL_FLUID,
+    Lesion,
+    touching,
+)
+from amdnode.oct.mounds import EN_FACE
 from amdnode.pictures import read_picture
 from amdnode.training.tables import PhotoRow, Row, ScanRow
 
 PHOTO_VALUES = {MICROANEURYSM: (1,), HAEMORRHAGE: (2,), EXUDATE: (3,), COTTON_WOOL_SPOT: (4,), DRUSEN: (6,)}
 DISC_VALUE = 5
-SCAN_VALUES = {FLUID: (1, 2, 5), ELEVATION: (3, 4)}
+# What a B-scan's mask can outline. `fluid` and `elevation` do not tell their two kinds apart.
+SCAN_VALUES: dict[str, tuple[tuple[Lesion, ...], tuple[int, ...]]] = {
+    "intraretinal_fluid": ((INTRARETINAL_FLUID,), (1,)),
+    "subretinal_fluid": ((SUBRETINAL_FLUID,), (2,)),
+    "detachment": ((DETACHMENT,), (3,)),
+    "drusen": ((DRUSEN,), (4,)),
+    "fluid": (FLUIDS, (1, 2, 5)),
+    "elevation": ((DRUSEN, DETACHMENT), (3, 4)),
+}
 
 
-def between(upper: Floats, lower: Floats, rows: int) -> Mask:
-    depth = np.arange(rows)[:, None]
-    return (depth >= upper) & (depth < lower)
+def drusen_from_layers(rpe: Floats, bm: Floats, rows: int) -> Mask:
+    """A volume's drusen as eyepy defines them, with its minimum height of two pixels.
 
-
-def elevation(rpe: Floats, resting: Floats, rows: int, lowest_px: float) -> Mask:
-    """Each mound of pigment epithelium that rises more than `lowest_px` above where the epithelium would rest."""
-    mounds, count = ndimage.label(resting - rpe > 1)
-    tall = np.append(0, ndimage.maximum(resting - rpe, mounds, range(1, count + 1))) > lowest_px
-    return between(rpe, resting, rows) & tall[mounds]
+    The RPE rests at its commonest whole-pixel height above Bruch's membrane, refined over the heights next to that.
+    """
+    offset = rpe - bm
+    known = offset[~np.isnan(offset)]
+    values, counts = np.unique(np.floor(known), return_counts=True)
+    commonest = values[counts.argmax()]
+    resting = bm + known[(known >= commonest - 1) & (known <= commonest + 2)].mean()
+    top, bottom = np.rint(rpe + 1), np.rint(resting)
+    kept = touching(bottom > top, bottom - top >= 2, EN_FACE)
+    return np.stack([between(*edges, rows) for edges in zip(top, bottom, strict=True)]) & kept[:, None]
 
 
 def layer(row: ScanRow, name: str) -> Floats | None:
@@ -33,19 +56,19 @@ def layer(row: ScanRow, name: str) -> Floats | None:
     return None
 
 
-def outlines(row: Row, rows: int) -> dict[Lesion, Mask]:
-    """Only what people marked: layers that a model drew are never scored against."""
-    found = {}
-    if row.mask:
-        mask = read_picture(row.mask, colour=False)
-        for lesion, values in (PHOTO_VALUES if isinstance(row, PhotoRow) else SCAN_VALUES).items():
-            if set(values) & set(row.mask_values):
-                found[lesion] = np.isin(mask, values)
-    if isinstance(row, ScanRow) and row.layers_by == "expert":
-        rpe, bm = layer(row, "rpe"), layer(row, "bm")
-        if rpe is not None and bm is not None and not np.isnan(bm - rpe).all():
-            found.setdefault(ELEVATION, elevation(rpe, bm - np.nanpercentile(bm - rpe, 25), rows, lowest_px=2))
-    return found
+def outlines(row: Row) -> dict[str, tuple[tuple[Lesion, ...], Mask]]:
+    """By a name for the figure: the lesions that the row's mask outlines together, and where."""
+    if not row.mask:
+        return {}
+    mask = read_picture(row.mask, colour=False)
+    kinds = SCAN_VALUES
+    if isinstance(row, PhotoRow):
+        kinds = {lesion.name: ((lesion,), values) for lesion, values in PHOTO_VALUES.items()}
+    return {
+        name: (lesions, np.isin(mask, values))
+        for name, (lesions, values) in kinds.items()
+        if {*values} & {*row.mask_values}
+    }
 
 
 def marked_columns(row: Row) -> Mask | slice:

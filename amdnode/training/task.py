@@ -1,6 +1,7 @@
 """What a model is trained on, and for how long."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 from amdnode.arrays import Floats, Pixels
 from amdnode.errors import UserError
+from amdnode.nets.bundle import Attention, read_bundle
+from amdnode.nets.engine import Model
 from amdnode.training.tables import AnyRow, Corpus
 
 UNKNOWN = float("nan")
@@ -48,14 +51,17 @@ class Task(ABC):
     aims: ClassVar[dict[str, Aim]] = {}  # empty for a segmenter
     keep_of_start: ClassVar[float] = 0  # fine-tuned weights are averaged with this share of those they started from
     mirror_signs: ClassVar[tuple[int, ...]] = ()  # see the bundle's metadata
-    resnet_blocks: ClassVar[tuple[int, ...]] = ()  # for a segmenter with a pretrained encoder
+    resnet_blocks: ClassVar[tuple[int, ...]] = ()  # for a segmenter
+    attention: ClassVar[Attention] = "gates"
+    lines: ClassVar[int] = 0  # this many of a segmenter's first outputs are lines: one row in each column, or none
     emphasis: ClassVar[dict[str, float]] = {}  # for outputs so rare that "never" would be the easiest answer
 
     def __init__(self, corpus: Corpus, cache: Path, bundles: Sequence[Path] = ()) -> None:
-        """`bundles` are the folders to search, in order, for other models that this one is calibrated with."""
+        """`bundles` are the folders to search, in order, for models that label or calibrate this one."""
         self.corpus = corpus
         self.bundles = bundles
         self._cache = cache
+        self._models: dict[str, Model] = {}
 
     @abstractmethod
     def draw(self, rng: Generator) -> Example:
@@ -74,10 +80,16 @@ class Task(ABC):
         path = self._cache / prepare.__name__.strip("_") / f"{hashlib.sha256(state.encode()).hexdigest()[:24]}.npy"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{self.name}.npy")
+            partial = path.with_suffix(f".{os.getpid()}.npy")
             np.save(partial, prepare(row))
             partial.replace(path)
         return np.asarray(np.load(path, mmap_mode="r"))
+
+    def other_model(self, name: str) -> Model:
+        if name not in self._models:
+            folder = next(folder / name for folder in self.bundles if (folder / name).is_dir())
+            self._models[name] = Model(read_bundle(folder), threads=0)
+        return self._models[name]
 
     def pick(self, rng: Generator, *groups: tuple[float, Sequence[Item]]) -> Item:
         """One item, from a group chosen by weight. Empty groups are passed over."""

@@ -28,7 +28,7 @@ def test_frames_are_ordered_by_position(tmp_path_factory, order, axis):
     acquisition = read(tmp_path_factory.mktemp("order"), image)
     assert levels(acquisition) == list(range(6))
     assert [frame.index for frame in acquisition.layout.frames] == [order.index(n) for n in range(6)]
-    assert acquisition.image.between_mm == pytest.approx(0.125)
+    assert acquisition.layout.between_mm == pytest.approx(0.125)
 
 
 @pytest.mark.parametrize("spacing", [SPACING, None])
@@ -56,7 +56,7 @@ def test_empty_positions_fall_back_on_the_stated_step(tmp_path):
     for frame in range(5):
         factory.place(image, frame, None)
     acquisition = read(tmp_path, image)
-    assert (acquisition.image.between_mm, acquisition.layout.placement) == (0.1, None)
+    assert (acquisition.layout.between_mm, acquisition.layout.placement) == (0.1, None)
 
 
 def test_radial_scans_sample_no_volume(tmp_path):
@@ -64,10 +64,32 @@ def test_radial_scans_sample_no_volume(tmp_path):
     lines = ([50, 0, 50, 100], [0, 0, 100, 100], [0, 50, 100, 50])
     for groups, line in zip(image.PerFrameFunctionalGroupsSequence, lines, strict=True):
         groups.OphthalmicFrameLocationSequence = [item(ReferenceCoordinates=line)]
-    assert read(tmp_path, image).image.between_mm is None
+    assert read(tmp_path, image).layout.between_mm is None
 
 
 def test_spacing_that_differs_between_frames_is_not_used(tmp_path):
     image = factory.scan(factory.numbered_frames(3), SPACING)
     image.PerFrameFunctionalGroupsSequence[1].PixelMeasuresSequence = [item(PixelSpacing=[0.004, 0.03])]
     assert read(tmp_path, image).image.spacing_mm is None
+
+
+@pytest.mark.parametrize("stated_step", [True, False])
+def test_the_localizer_gives_a_rasters_direction_and_if_need_be_its_step(tmp_path, stated_step):
+    image = factory.scan(factory.numbered_frames(5), SPACING)
+    factory.locate(image, "1.2.3", [(400 - 10 * n, 100, 400 - 10 * n, 612) for n in range(5)])
+    if not stated_step:
+        del image.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SliceThickness
+    layout = read(tmp_path, image).layout
+    assert layout.raster.axes == ((1, 0), (0, -1))
+    assert layout.between_mm == pytest.approx(0.1)
+    assert (layout.localizer[0], layout.localizer[1][0].tolist()) == ("1.2.3", [[100, 400], [612, 400]])
+
+
+@pytest.mark.parametrize(
+    ("step", "axes"), [((0, 0, 1), ((1, 0), (0, -1))), ((0, 0, -1), ((1, 0), (0, -1))), ((0, 1, 0), None)]
+)
+def test_positions_give_a_direction_only_if_they_run_across_the_fundus(tmp_path, step, axes):
+    image = factory.scan(factory.numbered_frames(5), SPACING)
+    for frame in range(5):
+        factory.place(image, frame, [0.125 * frame * part for part in step])
+    assert read(tmp_path, image).image.raster.axes == axes

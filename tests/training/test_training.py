@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -11,11 +12,13 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from amdnode.errors import UserError
+from amdnode.nets.architectures import ResNetUnet
+from amdnode.nets.attention import AdaptiveThreshold, KeyPoints
 from amdnode.nets.bundle import WEIGHTS, read_bundle, shipped_models
 from amdnode.training.calibrate import calibrate
-from amdnode.training.figures import auc, estimate, precision_recall_area, ratio
-from amdnode.training.fit import fit, masked_loss
-from amdnode.training.oct_tasks import OctSegment
+from amdnode.training.figures import auc, estimate, precision_recall_area, ratio, weighted_specificity
+from amdnode.training.fit import fit, line_loss, masked_loss
+from amdnode.training.oct_segment import OctSegment
 from amdnode.training.recipes import TASKS
 from amdnode.training.tables import read_corpus
 from amdnode.training.task import Aim
@@ -29,9 +32,9 @@ def folder(tmp_path):
     Image.fromarray(factory.drusen_volume()[2]).save(tmp_path / "scan.png")
     Image.fromarray(factory.fundus()).save(tmp_path / "photo.png")
     np.savez(tmp_path / "layers.npz", rpe=np.full(512, 284.0), bm=np.full(512, 289.0))
-    scans = [f"scan.png,site,{patient},train,normal,layers.npz" for patient in range(12)]
+    scans = [f"scan.png,site,{patient},train,normal,layers.npz,expert" for patient in range(12)]
     scans += ["gone.png,site,99,test,normal,", "gone.png,site,98,test,normal,layers.npz"]
-    (tmp_path / "bscans.csv").write_text("\n".join(["image,dataset,patient,split,diagnosis,layers", *scans]))
+    (tmp_path / "bscans.csv").write_text("\n".join(["image,dataset,patient,split,diagnosis,layers,layers_by", *scans]))
     photos = [
         "image,dataset,patient,split,eye,dr,keywords,fovea_x,fovea_y,disc_x,disc_y",
         "photo.png,site,1,train,L,0,normal fundus,350,350,112,320",
@@ -78,6 +81,34 @@ def test_an_unlabelled_value_teaches_nothing(shape):
     masked_loss(logits, targets, torch.ones(3)).backward()
     assert not logits.grad[0].any()
     assert (logits.grad[1] < 0).all()
+
+
+def test_a_line_is_drawn_to_its_row_and_away_where_there_is_none():
+    logits, targets = torch.zeros((1, 1, 4, 3), requires_grad=True), torch.zeros(1, 1, 4, 3)
+    targets[0, 0, 2, 0], targets[..., 2] = 1, torch.nan
+    line_loss(logits, targets).backward()
+    assert logits.grad[0, 0].sign().T.tolist() == [[1, 1, -1, 1], [1] * 4, [0] * 4]
+
+
+@pytest.mark.parametrize("attention", ["none", "gates", "threshold", "keypoints"])
+def test_each_kind_of_attention_learns(attention):
+    net = ResNetUnet(1, 2, (1, 1), attention)
+    net(torch.rand(2, 1, 32, 32, generator=torch.Generator().manual_seed(0))).sum().backward()
+    learnt = [name for name, value in net.named_parameters() if re.search("gain|gate", name) and value.grad.any()]
+    assert bool(learnt) == (attention != "none")
+
+
+@pytest.mark.parametrize("block", [AdaptiveThreshold(), KeyPoints(2)])
+def test_the_attention_blocks_favour_a_bright_blob_over_an_even_ground(block):
+    features = torch.ones(1, 4, 40, 40)
+    features[..., 9:12, 9:12] = 3
+    gain = (block(features) / features)[0, 0]
+    assert gain[10, 10] > gain[30, 30] + 0.2
+
+
+def test_weighted_specificity_weighs_each_class_by_its_share():
+    truth, called = np.eye(3)[[0, 0, 0, 1, 2]], np.eye(3)[[0, 0, 1, 1, 0]]
+    assert weighted_specificity(np.stack([truth, called], -1)) == pytest.approx(0.6 * 0.5 + 0.2 * 0.75 + 0.2)
 
 
 def test_the_abstain_band_keeps_its_aims():

@@ -10,8 +10,17 @@ from amdnode.grading.protocol import Protocol
 from amdnode.nets.engine import Models
 from amdnode.training.evaluation.photographs import observe_photographs
 from amdnode.training.evaluation.scans import observe_scan
-from amdnode.training.figures import Figure, area_under_curve, estimate, precision_recall_area, ratio
+from amdnode.training.figures import (
+    Figure,
+    area_under_curve,
+    estimate,
+    precision_recall_area,
+    ratio,
+    weighted_specificity,
+)
 from amdnode.training.tables import Corpus, PhotoRow, Row, ScanRow
+
+_STATISTICS = {"_auc": area_under_curve, "_aupr": precision_recall_area, "weighted_specificity": weighted_specificity}
 
 
 def find_cases(corpus: Corpus, datasets: Sequence[str]) -> tuple[list[list[Row]], int]:
@@ -42,10 +51,19 @@ def evaluate_cases(cases: Iterable[list[Row]], models: Models, protocol: Protoco
             observe_photographs(photos, models, protocol) if photos else observe_scan(scans, models, protocol)
         )
         for name, values in observations:
-            observed[rows[0].dataset, name].append((rows[0].patient, values))
+            for group in (rows[0].dataset, *(_wider_groups(scans[0]) if scans else ())):
+                observed[group, name].append((rows[0].person, values))
     figures: dict[str, dict[str, Figure]] = defaultdict(dict)
     for (dataset, name), found in sorted(observed.items()):
-        statistic = area_under_curve if "_auc" in name else precision_recall_area if "_aupr" in name else ratio
+        whole = dataset.rpartition(", ")[0]
+        if whole and len(observed[dataset, "abstained"]) == len(observed[whole, "abstained"]):
+            continue  # the dataset has this one scanner
+        statistic = next((function for part, function in _STATISTICS.items() if part in name), ratio)
         if figure := estimate(statistic, found):
             figures[dataset][name] = figure
     return figures
+
+
+def _wider_groups(row: ScanRow) -> list[str]:
+    """Besides its dataset: its scanner within it, and all line scans together."""
+    return [*([f"{row.dataset}, {row.scanner}"] if row.scanner else []), *([] if row.volume else ["all line scans"])]

@@ -1,16 +1,18 @@
 """What is observed of any eye, photographed or scanned."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from amdnode.arrays import Mask
 from amdnode.errors import UserError
 from amdnode.evidence import Analysis, Quality
 from amdnode.grading.eyes import Eye, grade_eyes
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.referral import Referral
 from amdnode.images import Declined
+from amdnode.lesions import Lesion
 from amdnode.training import references
 from amdnode.training.tables import Row
 
@@ -46,17 +48,24 @@ def outcomes(eye: Eye, *, healthy: bool, sick: bool, grave: bool) -> Iterator[Ob
         yield "gravely_sick_not_referred", (eye.referral is Referral.NONE, 1)
 
 
-def overlaps(row: Row, shape: tuple[int, ...], analysis: Analysis | None, frame: int = 0) -> dict[str, ArrayLike]:
+def drawn(analysis: Analysis | None, lesions: Collection[Lesion], frame: int | slice) -> Mask:
+    if not analysis:
+        return np.zeros((1, 1), bool)
+    numbers = [number for number, found in enumerate(analysis.reading.findings, 1) if found.lesion in lesions]
+    return np.isin(analysis.outlines[frame], numbers)
+
+
+def dice_parts(marked: Mask, true: Mask) -> tuple[int, int]:
+    return 2 * int(np.sum(marked & true)), int(marked.sum() + true.sum())
+
+
+def overlaps(row: Row, shape: tuple[int, ...], analysis: Analysis | None, frame: int = 0) -> Iterator[Observation]:
     """For each lesion that the row outlines, its Dice coefficient's numerator and denominator."""
-    lesions = [finding.lesion for finding in analysis.reading.findings] if analysis else []
-    found: dict[str, ArrayLike] = {}
-    for lesion, true in references.outlines(row, shape[0]).items():
+    for name, (lesions, true) in references.outlines(row).items():
         if true.shape != shape:
-            raise UserError(f"The mask or layers of {row.image} are not of the image's size.")
-        drawn = np.zeros(shape, bool)
-        if analysis and lesion in lesions:
-            drawn = analysis.outlines[frame] == lesions.index(lesion) + 1
+            raise UserError(f"The mask of {row.image} is not of the image's size.")
         columns = references.marked_columns(row)
-        drawn, true = drawn[:, columns], true[:, columns]
-        found[f"{lesion.name}_dice"] = np.array([2 * np.sum(drawn & true), drawn.sum() + true.sum()])
-    return found
+        yield (
+            f"{name}_dice",
+            dice_parts(np.broadcast_to(drawn(analysis, lesions, frame), shape)[:, columns], true[:, columns]),
+        )

@@ -42,7 +42,7 @@ def observe_photographs(rows: list[PhotoRow], models: Models, protocol: Protocol
     }
     for row in rows:
         analysis = analyses.get(row)
-        yield from overlaps(row, shapes[row], analysis).items()
+        yield from overlaps(row, shapes[row], analysis)
         yield from _quality(row, analysis.reading if analysis else None)
         if analysis:
             yield from _landmarks(row, analysis.reading, shapes[row])
@@ -82,7 +82,7 @@ def _ranked_pixels(
     """The photograph's own pixels, counted by truth and logit. What the classifier hides ranks last."""
     hidden = analysis.reading.scores["retinopathy"].call is Call.ABSENT and not analysis.reading.contradicted
     counts = []
-    for lesion, true in references.outlines(row, survey.shape[0]).items():
+    for (lesion,), true in references.outlines(row).values():
         if lesion in DIABETIC:
             levels = np.clip(10 * (logits[lesion] - NOWHERE), 0, 0 if hidden else 255).astype(np.uint8)
             ranks = survey.field.unsquare(levels, survey.shape)

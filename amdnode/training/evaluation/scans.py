@@ -5,14 +5,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from amdnode.arrays import Floats
 from amdnode.errors import UserError
+from amdnode.evidence import Analysis
+from amdnode.grading.eyes import Eye
 from amdnode.grading.protocol import Protocol
+from amdnode.grading.referral import Referral
 from amdnode.images import Bearing, Declined, Kind, OctScan, Refusal
+from amdnode.lesions import DETACHMENT, DRUSEN
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
+from amdnode.oct.layers import LAYERS
 from amdnode.pictures import read_picture
-from amdnode.training.evaluation.observations import Observation, chance, graded_eye, outcomes, overlaps
+from amdnode.training import references
+from amdnode.training.evaluation.observations import (
+    Observation,
+    chance,
+    dice_parts,
+    drawn,
+    graded_eye,
+    outcomes,
+    overlaps,
+)
 from amdnode.training.tables import ScanRow
+
+CLASSES = ("normal", "drusen", "wet")
 
 
 def observe_scan(rows: list[ScanRow], models: Models, protocol: Protocol) -> Iterator[Observation]:
@@ -22,20 +39,65 @@ def observe_scan(rows: list[ScanRow], models: Models, protocol: Protocol) -> Ite
         raise UserError(f"The B-scans of volume {rows[0].volume} differ in size. Give each size its own volume.")
     analysis, declined = None, []
     try:
-        analysis = analyse_scan(OctScan(frames, rows[0].eye), models)
+        analysis = analyse_scan(OctScan(frames, rows[0].eye), models, protocol.disc_diameter_um)
     except Refusal as refusal:
         declined.append(Declined("", refusal.reason, Bearing.COMPANION, Kind.OCT, rows[0].eye))
     eye = graded_eye([analysis] if analysis else [], declined, protocol, None)
 
     by_figure = defaultdict(list)
     for index, row in enumerate(rows):
-        for name, counts in overlaps(row, frames[0].shape, analysis, index).items():
+        for name, counts in (*overlaps(row, frames[0].shape, analysis, index), *_layer_errors(row, analysis, index)):
             by_figure[name].append(counts)
     yield from ((name, np.array(counts).sum(axis=0)) for name, counts in by_figure.items())
-    diagnosis = next((row.diagnosis for row in rows if row.diagnosis), None)
-    if diagnosis in ("normal", "drusen", "wet"):
+    yield from _drusen(rows, frames[0].shape, analysis)
+    yield from _diagnosis(next((row.diagnosis for row in rows if row.diagnosis), None), eye)
+
+
+def _expert_layer(row: ScanRow, name: str, columns: int) -> Floats | None:
+    """Layers that a model drew are never scored against."""
+    line = references.layer(row, name) if row.layers_by == "expert" else None
+    if line is not None and line.shape != (columns,):
+        raise UserError(f"The layers of {row.image} are not of the image's width.")
+    return line
+
+
+def _layer_errors(row: ScanRow, analysis: Analysis | None, frame: int) -> Iterator[Observation]:
+    """Over the B-scans that were read; the others are counted."""
+    if not analysis or analysis.layers is None:
+        return
+    yield "bscans_left_out", (np.isnan(analysis.layers[frame]).all(), 1)
+    for name, found in zip(LAYERS, analysis.layers[frame], strict=True):
+        if (true := _expert_layer(row, name, len(found))) is not None:
+            error = np.abs(found - true)
+            yield f"{name}_error_px", (np.nansum(error), np.isfinite(error).sum())
+
+
+def _drusen(rows: list[ScanRow], shape: tuple[int, ...], analysis: Analysis | None) -> Iterator[Observation]:
+    """Layers do not tell drusen from detachments, so the two count together."""
+    rpe, bm = ([_expert_layer(row, name, shape[1]) for row in rows] for name in ("rpe", "bm"))
+    if all(line is not None for line in rpe + bm) and not any(4 in row.mask_values for row in rows):
+        true = references.drusen_from_layers(np.array(rpe), np.array(bm), shape[0])
+        marked = drawn(analysis, (DRUSEN, DETACHMENT), slice(None)) & ~np.isnan(np.array(bm))[:, None]
+        yield "drusen_dice", dice_parts(marked, true)
+        yield "drusen_volume_error", (abs(int(marked.sum()) - int(true.sum())), true.sum())
+
+
+def _diagnosis(diagnosis: str | None, eye: Eye) -> Iterator[Observation]:
+    """An eye that was abstained on is in no class, so it counts against the weighted sensitivity."""
+    amd = eye.verdicts["amd"]
+    called = None if not amd.grade else "wet" if eye.neovascular else "drusen" if amd.supported else "normal"
+    if diagnosis in CLASSES:
         yield "amd_auc", (chance(eye, "amd"), diagnosis != "normal")
+        yield "class_weighted_sensitivity", (called == diagnosis, 1)
+        yield "class_weighted_specificity", [(diagnosis == name, called == name) for name in CLASSES]
     if diagnosis in ("normal", "wet"):
         yield "wet_amd_auc", (chance(eye, "neovascular"), diagnosis == "wet")
+        yield (
+            f"wet_amd_{'sensitivity' if diagnosis == 'wet' else 'specificity'}",
+            (eye.neovascular == (diagnosis == "wet"), 1),
+        )
+    if diagnosis == "dme":
+        yield "oedema_referred", (eye.referral > Referral.NONE, 1)
+        yield "oedema_called_wet_amd", (eye.neovascular, 1)
     sick = diagnosis in ("drusen", "wet", "dme")
     yield from outcomes(eye, healthy=diagnosis == "normal", sick=sick, grave=diagnosis == "wet")

@@ -1,0 +1,85 @@
+"""One standardised B-scan to its three layers, in order and finer than a pixel, and its fluid."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from amdnode.arrays import Floats, Mask, Pixels, resize
+from amdnode.lesions import FLUIDS
+
+LAYERS = ("ilm", "rpe", "bm")
+_REACH_PX = 5  # around a column's likeliest row
+_SEEN_FROM = 0.4  # the chance that the layer lies within that reach
+_SMOOTH_COLUMNS = (15, 1, 31)  # the RPE alone may rise sharply
+_STRAY_PX = 12
+_SMALLEST_POOL_PX = 20
+_BLOCK_PX = 16
+_BAND_STEP_PX = 64
+
+
+@dataclass(frozen=True)
+class Trace:
+    lines: Floats  # the rows of the ILM, the RPE and Bruch's membrane in each column
+    seen: Mask  # where each was found, not bridged
+    fluid: Pixels  # 0, or the position from 1 in FLUIDS
+
+    @property
+    def gap(self) -> Floats:
+        """From the RPE down to Bruch's membrane; NaN where the RPE was not found, or past the membrane's ends."""
+        spanned = np.maximum.accumulate(self.seen[2]) & np.maximum.accumulate(self.seen[2, ::-1])[::-1]
+        return np.where(self.seen[1] & spanned, self.lines[2] - self.lines[1], np.nan)
+
+
+def trace(scan: Pixels, segmenter: Callable[[Pixels], dict[str, Floats]]) -> Trace:
+    band = _retina_band(scan)
+    maps = segmenter(scan[band])
+    lines, seen = find_lines(np.stack([maps[name] for name in LAYERS]))
+    fluid = np.zeros(scan.shape, np.uint8)
+    fluid[band] = _pools([maps[lesion.name] for lesion in FLUIDS], lines, seen)
+    return Trace(lines + band.start, seen, fluid)
+
+
+def find_lines(logits: Floats) -> tuple[Floats, Mask]:
+    """Down each column the logits compete with one another and with "no line here", whose logit is zero."""
+    odds = np.exp(np.clip(logits, -30, 30))
+    near = logits.argmax(axis=1, keepdims=True) + np.arange(-_REACH_PX, _REACH_PX + 1)[:, None]
+    inside = np.clip(near, 0, logits.shape[1] - 1)
+    weights = np.take_along_axis(odds, inside, axis=1) * (near == inside)
+    lines = (weights * near).sum(axis=1) / weights.sum(axis=1)
+    seen = weights.sum(axis=1) / (1 + odds.sum(axis=1)) > _SEEN_FROM
+    columns = np.arange(logits.shape[2])
+    for line, found, width in zip(lines, seen, _SMOOTH_COLUMNS, strict=True):
+        found[found] = np.abs(line[found] - ndimage.median_filter(line[found], width, mode="nearest")) <= _STRAY_PX
+        if found.any():
+            line[:] = np.interp(columns, columns[found], line[found])
+    lines[2] = ndimage.gaussian_filter1d(lines[2], 1.5, mode="nearest")
+    return np.minimum.accumulate(lines[::-1])[::-1].astype(np.float32), seen
+
+
+def _retina_band(scan: Pixels) -> slice:
+    """The rows that hold tissue, with a margin. The empty vitreous and depths would double the network's work."""
+    rows, columns = scan.shape
+    blocks = resize(scan, rows // _BLOCK_PX, columns // _BLOCK_PX).astype(int)
+    floor = np.percentile(blocks, 20)
+    bright = np.flatnonzero(blocks.max(axis=1) >= floor + 0.3 * (blocks.max() - floor)) * _BLOCK_PX
+    top, bottom = max(bright[0] - 2 * _BLOCK_PX, 0), bright[-1] + 2 * _BLOCK_PX
+    height = min(-((top - bottom) // _BAND_STEP_PX) * _BAND_STEP_PX, rows)
+    top = int(np.clip((top + bottom - height) // 2, 0, rows - height))
+    return slice(top, top + int(height))
+
+
+def _pools(logits: list[Floats], lines: Floats, seen: Mask) -> Pixels:
+    """Fluid lies between the ILM and the RPE, and each pool is of one kind."""
+    fluid = np.zeros(logits[0].shape, np.uint8)
+    if max(plane.max() for plane in logits) < -1:
+        return fluid
+    within, under = ((1 + np.tanh(plane / 2)) / 2 for plane in logits)
+    depth = np.arange(len(fluid))[:, None]
+    wet = (within + under > 0.5) & (depth > lines[0]) & (depth < lines[1]) & seen.any(axis=0)
+    count, pools, stats, _ = cv2.connectedComponentsWithStats(wet.astype(np.uint8))
+    kinds = 1 + (np.bincount(pools[wet], (under - within)[wet], count) > 0)
+    fluid[wet] = (kinds * (stats[:, cv2.CC_STAT_AREA] >= _SMALLEST_POOL_PX))[pools[wet]]
+    return fluid

@@ -1,0 +1,52 @@
+"""The classifier's scores for each B-scan, weighed with what was outlined there, to the scan's."""
+
+from collections.abc import Sequence
+from itertools import compress, pairwise
+
+import numpy as np
+
+from amdnode.arrays import Pixels, resize
+from amdnode.evidence import Call, Score
+from amdnode.oct.layers import Trace
+from amdnode.oct.levels import SEGMENT_SHAPE, STAGE_SHAPE
+from amdnode.oct.mounds import ALONG_BSCANS, heights, resting_gap
+
+LOADS = ("mounds", "fluid")
+LOAD_OF = {"amd": "mounds", "neovascular": "fluid", "oedema": "fluid"}
+DENSE_VOLUME = 15  # from this many B-scans on, a true lesion is expected in two neighbours
+_EDGE_COLUMNS = 12  # where Bruch's membrane has support on one side only
+
+
+def lesion_load(trace: Trace) -> dict[str, float]:
+    """How much of each lesion a B-scan shows, as the classifier's calibration weighs it."""
+    height = heights(trace.gap[None], resting_gap(trace.gap), ALONG_BSCANS)[0, _EDGE_COLUMNS:-_EDGE_COLUMNS]
+    return {"mounds": float(np.log1p(height.max() / 2)), "fluid": float(np.log1p(np.count_nonzero(trace.fluid) / 50))}
+
+
+def stage_view(scan: Pixels, trace: Trace) -> Pixels:
+    """The classifier's input. A deeper or shallower scan than usual is cut or padded around the retina."""
+    rows, usual = len(scan), SEGMENT_SHAPE[0]
+    top = int(np.clip(np.median(trace.lines[1]) - 0.6 * usual, 0, max(rows - usual, 0)))
+    return resize(np.pad(scan, ((0, max(usual - rows, 0)), (0, 0)))[top : top + usual], *STAGE_SHAPE)
+
+
+def pool(frames: Sequence[Score], readable: Sequence[bool], outlined: Sequence[bool]) -> Score:
+    """A scan's score for one sign. `outlined` says which B-scans show a lesion of that sign.
+
+    Among a hundred B-scans a few always score high by chance. So in a dense volume a sign is present only if two
+    neighbours show it, and a lone or unsure B-scan raises a doubt only if its lesion was outlined too. Alarming
+    neighbours that were left out raise one as well: severe disease can be the very reason that they look unreadable.
+    """
+    judged = list(compress(frames, readable)) or list(frames)
+    believed, alarm = max(judged), max(frames)
+    if len(judged) >= DENSE_VOLUME:
+        believed = max(map(min, judged, judged[1:]))
+        if believed.call is Call.PRESENT:
+            return believed
+        backed = [score for score, *keep in zip(frames, readable, outlined, strict=True) if all(keep)]
+        doubted = any(min(pair).call is Call.UNSURE for pair in pairwise(backed))
+        believed = Score(believed.chance, min(believed.call, Call(doubted)))
+        alarm = max(*map(min, frames, frames[1:]), *backed)
+    if alarm.call is Call.PRESENT and believed.call < Call.PRESENT:
+        return Score((alarm.chance + believed.chance) / 2, Call.UNSURE)
+    return believed
