@@ -1,5 +1,6 @@
 """One study's files in, its results out. `analyze` and `serve` both come through here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,25 +10,31 @@ from typing import Any
 import structlog
 from pydicom import Dataset
 
+from amdnode.arrays import Pixels
 from amdnode.evidence import Analysis
 from amdnode.fundus.analysis import analyse_photograph
 from amdnode.fundus.dirt import find_dirt
 from amdnode.fundus.survey import Survey, survey_photograph
+from amdnode.grading.change import follow
 from amdnode.grading.eyes import grade_eyes, judge_image
 from amdnode.grading.files import shipped_protocol
 from amdnode.grading.protocol import Protocol
+from amdnode.grading.records import record, technique
 from amdnode.grading.simplified import simplified_score
-from amdnode.images import Bearing, Photograph, Refusal
+from amdnode.history import Visit
+from amdnode.images import Bearing, OctScan, Photograph, Refusal
 from amdnode.ingest.geometry import Layout
 from amdnode.ingest.study import StudyReader
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
+from amdnode.report import pictures
 from amdnode.report.common import Edition
+from amdnode.report.documents import build_captures, build_pdf
 from amdnode.report.outcome import ImageOutcome, Outcome
 from amdnode.report.seg import build_seg
 from amdnode.report.sr import build_sr
 from amdnode.report.summary import summarise
-from amdnode.revision import Predecessor
+from amdnode.revision import Order
 
 log = structlog.get_logger()
 
@@ -35,59 +42,124 @@ log = structlog.get_logger()
 @dataclass(frozen=True)
 class Results:
     summary: dict[str, Any]
-    objects: list[Dataset]  # the SEGs, then the SR; nothing for a study with no eye image
+    objects: list[Dataset]  # SEGs, SR, PDF, pictures; nothing for a study with no eye image
     digests: dict[str, str]  # of each eye image, by SOP Instance UID
+    visit: Visit | None  # None without a date or a graded image
 
 
 def analyze(
     files: Sequence[Path],
     models: Models,
-    predecessor: Predecessor | None = None,
+    order: Order | None = None,
     refused: Mapping[Path, str] | None = None,
     on_files: Callable[[list[Path]], None] = lambda _: None,
     protocol: Protocol | None = None,
 ) -> Results:
     """Analyse the DICOM files of one study, oldest first. For `refused` and `on_files`, see StudyReader."""
-    study = StudyReader(files, refused or {}, on_files)
+    study, order, protocol = (
+        StudyReader(files, refused or {}, on_files),
+        order or Order(),
+        protocol or shipped_protocol(),
+    )
     identities = {name: model.bundle.identity for name, model in models.items()}
-    edition = Edition(study.subject, protocol or shipped_protocol(), identities, predecessor)
-    images: list[ImageOutcome] = []
-    surveys: list[tuple[Layout, Survey]] = []
-    for acquisition in study.acquisitions():
-        with _declining_on_failure(study, acquisition.layout):
-            if isinstance(acquisition.image, Photograph):
-                surveys.append((acquisition.layout, survey_photograph(acquisition.image, models)))
-            else:
-                images.append(_outcome(analyse_scan(acquisition.image, models), acquisition.layout, edition, images))
-    on_files([])
-    dirt = find_dirt([survey for _, survey in surveys])
-    for layout, survey in surveys:
-        on_files([instance.path for instance in layout.instances])
-        with _declining_on_failure(study, layout):
-            analysis = analyse_photograph(survey, dirt, models, edition.protocol.disc_diameter_um)
-            images.append(_outcome(analysis, layout, edition, images))
-    on_files([])
-    declined, readings = study.declined(), [image.reading for image in images]
-    age_years = study.subject.age_years
-    eyes = grade_eyes(readings, declined, edition.protocol, age_years)
-    outcome = Outcome(edition, eyes, images, declined, simplified_score(eyes, readings, edition.protocol, age_years))
-    objects = [*(image.seg for image in images if image.seg), build_sr(outcome, study.instances)] if eyes else []
-    return Results(summarise(outcome), objects, study.digests())
+    edition = Edition(study.subject, protocol, identities, order.predecessor)
+    images = _Images(study, models, edition, on_files, build=bool(order.kinds)).read()
+    declined, readings, age_years = study.declined(), [image.reading for image in images], study.subject.age_years
+    eyes, visit = grade_eyes(readings, declined, protocol, age_years), _visit(images, edition)
+    followed = [follow(eye, visit, visit.earlier_among(order.visits), protocol) if visit else (eye, []) for eye in eyes]
+    outcome = Outcome(
+        edition,
+        [eye for eye, _ in followed],
+        images,
+        declined,
+        simplified_score(eyes, readings, protocol, age_years),
+        {eye.laterality: courses for eye, courses in followed},
+    )
+    objects = []
+    if eyes and order.kinds:
+        objects = [*(image.seg for image in images if image.seg), report := build_sr(outcome, study.instances)]
+        if "pdf" in order.kinds:
+            objects.append(build_pdf(outcome, report))
+        if "images" in order.kinds:
+            objects += build_captures(outcome)
+    return Results(summarise(outcome), objects, study.digests(), visit)
 
 
-@contextmanager
-def _declining_on_failure(study: StudyReader, layout: Layout) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        study.decline_by_pixels(layout.instances, refusal.reason)
-    except Exception:  # one image must not cost the study its other results
-        log.exception("image failed", study=study.subject.study_uid)
-        reason = "the analysis failed on this image; it needs a person's reading"
-        study.decline(layout.instances, Refusal(reason, Bearing.LOST))
+class _Images:
+    """Reads a study's images one at a time. Photographs are finished last: each needs the others to find dirt."""
+
+    def __init__(
+        self,
+        study: StudyReader,
+        models: Models,
+        edition: Edition,
+        on_files: Callable[[list[Path]], None],
+        *,
+        build: bool,
+    ) -> None:
+        self._study, self._models, self._edition, self._on_files, self._build = study, models, edition, on_files, build
+        self._disc_um = edition.protocol.disc_diameter_um
+        self._done: list[ImageOutcome] = []
+
+    def read(self) -> list[ImageOutcome]:
+        surveys: list[tuple[Layout, Survey, Pixels]] = []
+        for acquisition in self._study.acquisitions():
+            image, layout = acquisition.image, acquisition.layout
+            with self._declining_on_failure(layout):
+                if isinstance(image, Photograph):
+                    survey = survey_photograph(image, self._models)
+                    surveys.append((layout, survey, survey.field.view(image.pixels, pictures.PHOTOGRAPH_SIDE)))
+                else:
+                    self._add_scan(image, layout)
+        self._on_files([])
+        dirt = find_dirt([survey for _, survey, _ in surveys])
+        for layout, survey, view in surveys:
+            self._on_files([instance.path for instance in layout.instances])
+            with self._declining_on_failure(layout):
+                analysis = analyse_photograph(survey, dirt, self._models, self._disc_um)
+                self._add(analysis, layout, pictures.of_photograph(view, survey.field, analysis))
+        self._on_files([])
+        return self._done
+
+    def _add_scan(self, scan: OctScan, layout: Layout) -> None:
+        analysis, localizer = analyse_scan(scan, self._models, self._disc_um), None
+        if scan.raster and scan.raster.axes and (referred := layout.localizer):
+            pixels = self._study.picture(referred[0])
+            localizer = None if pixels is None else pictures.Localizer(pixels, referred[1])
+        key = pictures.key_bscan(analysis)
+        self._add(analysis, layout, pictures.of_scan(scan, analysis, key, localizer), layout.frame_name(key))
+
+    def _add(self, analysis: Analysis, layout: Layout, shown: dict[str, Pixels], key_frame: str = "") -> None:
+        edition, reading = self._edition, analysis.reading
+        seg = build_seg(analysis, layout, edition, len(self._done) + 1) if reading.findings and self._build else None
+        verdicts = judge_image(reading, edition.protocol, edition.subject.age_years)
+        self._done.append(ImageOutcome(layout.instances, reading, verdicts, seg, shown, key_frame))
+
+    @contextmanager
+    def _declining_on_failure(self, layout: Layout) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self._study.decline_by_pixels(layout.instances, refusal.reason)
+        except Exception:  # one image must not cost the study its other results
+            log.exception("image failed", study=self._study.subject.study_uid)
+            reason = "the analysis failed on this image; it needs a person's reading"
+            self._study.decline(layout.instances, Refusal(reason, Bearing.LOST))
 
 
-def _outcome(analysis: Analysis, layout: Layout, edition: Edition, earlier: list[ImageOutcome]) -> ImageOutcome:
-    seg = build_seg(analysis, layout, edition, len(earlier) + 1) if analysis.reading.findings else None
-    verdicts = judge_image(analysis.reading, edition.protocol, edition.subject.age_years)
-    return ImageOutcome(layout.instances, analysis.reading, verdicts, seg)
+def _visit(images: list[ImageOutcome], edition: Edition) -> Visit | None:
+    groups = defaultdict(list)
+    for image in images:
+        if image.reading.laterality:
+            key = image.sources[0].device, image.reading.laterality, technique(image.reading)
+            groups[key].append((image.reading, image.verdicts))
+    if not groups or not (taken := edition.subject.taken):
+        return None
+    source = images[0].sources[0]
+    return Visit(
+        study_uid=source.study_uid,
+        patient=edition.subject.identity,
+        taken=taken,
+        source=(source.class_uid, source.series_uid, source.uid),
+        records=tuple(record(group, key[0], edition.models, edition.protocol) for key, group in groups.items()),
+    )

@@ -13,6 +13,7 @@ from skimage import data
 
 from amdnode.demo import dicom, phantom
 from amdnode.evidence import SIGNS, Call, Quality, Reading, Score
+from amdnode.history import Patient, Record, Visit
 from amdnode.images import Kind
 from amdnode.ingest.study import StudyReader
 from amdnode.lesions import LESIONS, Spot
@@ -68,6 +69,42 @@ def single_bscans(frames, spacing=phantom.SPACING_MM, **attributes):
 
 def place(image, frame, position):
     image.PerFrameFunctionalGroupsSequence[frame].PlanePositionSequence[0].ImagePositionPatient = position
+
+
+def locate(image, localizer_uid, lines):
+    """As Topcon writes it: empty positions, and each B-scan's ends on a photograph as row, column, row, column."""
+    for frame, line in enumerate(lines):
+        place(image, frame, None)
+        location = item(ReferencedSOPInstanceUID=localizer_uid, ReferenceCoordinates=list(line))
+        image.PerFrameFunctionalGroupsSequence[frame].OphthalmicFrameLocationSequence = [location]
+
+
+@cache
+def _macula(drusen, pools):
+    return phantom.synthetic_volume(11, drusen, pools, 0.6)
+
+
+def macula(drusen=(), pools=(), **attributes):
+    """A coarse raster over the whole ETDRS grid."""
+    return scan(_macula(drusen, pools), (0.6, *phantom.SPACING_MM[1:]), **attributes)
+
+
+def line(**attributes):
+    """The quickest study that gets a grade."""
+    return scan(drusen_volume()[2:3], **attributes)
+
+
+def record(grades=None, fluid=None, confidence=0.9, **changes):
+    grades = {"amd": "none"} if grades is None else grades
+    alike = {"laterality": "R", "technique": "OCT volume", "device": "a", "models": "1", "protocol": "1", "values": {}}
+    return Record(grades=grades, confidence=dict.fromkeys(grades, confidence), fluid=fluid, **alike | changes)
+
+
+def visit(day, *records, uid=None, **patient):
+    patient = Patient(**{"id": "1", "issuer": "", "birth_date": "1950-01-01"} | patient)
+    return Visit(
+        study_uid=uid or day, patient=patient, taken=day, source=("1", "2", "3"), records=records or (record(),)
+    )
 
 
 def item(**attributes):

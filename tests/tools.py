@@ -43,7 +43,7 @@ def wait_for(condition, seconds=120):
 def assert_valid(path):
     """No error from dciodvfy, and for an SR none from dsrdump."""
     verdict = run(program("dciodvfy"), path).stderr.splitlines()
-    assert {"Segmentation", "Comprehensive3DSR"} & set(verdict), verdict
+    assert {"Segmentation", "Comprehensive3DSR", "EncapsulatedPDF", "SCImage"} & set(verdict), verdict
     assert [line for line in verdict if "Error" in line] == []
     if "Comprehensive3DSR" in verdict:
         dump = run(program("dsrdump"), path)

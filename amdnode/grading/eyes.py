@@ -88,7 +88,11 @@ def _grade_eye(
     if side is None:
         notes.append("the side is not recorded; these images may be of either eye, or of both")
     kinds = [reading.kind for reading in readings]
-    unseen = [scale.title for name, scale in protocol.scales.items() if name not in verdicts]
+    unseen = [
+        scale.title
+        for name, scale in protocol.scales.items()
+        if name not in verdicts and not {*kinds} & {*scale.images}
+    ]
     return Eye(
         side,
         max(supported, protocol.review_referral) if needs_review else supported,

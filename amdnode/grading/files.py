@@ -18,7 +18,7 @@ from amdnode.toml_file import key_path, read_toml, wrong_value
 SHIPPED = Path(__file__).with_name("protocols")
 MAIN_SCALES = ("amd", "retinopathy", "maculopathy", "oedema")
 # A scale's name is a key beside these in each eye's JSON.
-_TAKEN = ("laterality", "referral", "quality", "review_reasons", "notes", "not_assessed", "images")
+_TAKEN = ("laterality", "referral", "quality", "review_reasons", "notes", "not_assessed", "images", "change")
 
 
 @cache

@@ -5,12 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Self
 
+import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from amdnode.evidence import SIGN_NAMES, SIGNS
 from amdnode.grading.referral import Referral
+from amdnode.history import MEASURES
 from amdnode.images import Kind
 from amdnode.lesions import LESIONS, Spot
+
+_DEGREES = 20
 
 
 def _one_of(names: Collection[str]) -> Callable[[str], str]:
@@ -31,6 +35,7 @@ def _label(text: str) -> str:
 NamedReferral = Annotated[Referral, BeforeValidator(Referral.named)]
 Sign = Annotated[str, AfterValidator(_one_of(SIGN_NAMES))]
 LesionName = Annotated[str, AfterValidator(_one_of([lesion.name for lesion in LESIONS]))]
+Measure = Annotated[str, AfterValidator(_one_of(MEASURES))]
 Label = Annotated[str, AfterValidator(_label)]  # it becomes a DICOM code or code meaning
 Size = Annotated[float, Field(gt=0, strict=True)]
 
@@ -51,6 +56,7 @@ class Criterion(Part):
 
     lesions: tuple[LesionName, ...] = ()
     over_um: Size | None = None
+    give_or_take_um: Size | None = None  # how soft `over_um` is
     within_dd: Size | None = None
     at_least: Annotated[int, Field(ge=1, strict=True)] = 1
     in_each_quadrant: bool = False
@@ -71,6 +77,13 @@ class Criterion(Part):
             count = quadrants.pop(None, 0) + (min(quadrants.values()) if len(quadrants) == 4 else 0)
         area = sum(spot.area_mm2 or 0 for spot in rows.values())
         return tuple(rows) if count >= self.at_least and area > (self.area_over_mm2 or -1) else ()
+
+    def degree(self, table: Sequence[Spot]) -> float:
+        """How surely it is met, from 0 to 1. It is a half where the deciding lesion is just as wide as the limit."""
+        if not self.lesions or not self.over_um or not self.give_or_take_um:
+            return float(not self.lesions or bool(self.met_by(table)))
+        limits = self.over_um + self.give_or_take_um * np.linspace(-1, 1, 2 * _DEGREES + 1)[1::2]
+        return float(np.mean([bool(self.model_copy(update={"over_um": um}).met_by(table)) for um in limits]))
 
     @model_validator(mode="after")
     def _limits_need_lesions(self) -> Self:
@@ -123,6 +136,26 @@ class SimplifiedScore(Part):
     five_year_risk_percent: tuple[Size, Size, Size, Size, Size]
 
 
+class Repeatability(Part):
+    """Two measurements of an unchanged eye may differ by `floor`, or by `share` of their mean if that is more."""
+
+    floor: Size
+    share: Annotated[float, Field(ge=0, lt=2)]
+
+    def limit(self, before: float, now: float) -> float:
+        return max(self.floor, self.share * (before + now) / 2)
+
+    def is_exceeded(self, before: float, now: float) -> bool:
+        return abs(now - before) > self.limit(before, now)
+
+
+class Change(Part):
+    worse_referral: NamedReferral
+    new_fluid_with_amd_referral: NamedReferral
+    least_confidence: Annotated[float, Field(ge=0, le=1)]
+    repeatability: Annotated[dict[Measure, Repeatability], Field(min_length=len(MEASURES))]
+
+
 class Protocol(Part):
     """All the protocol files together."""
 
@@ -132,4 +165,5 @@ class Protocol(Part):
     review_referral: Annotated[NamedReferral, Field(gt=Referral.NONE)]
     not_assessed: Annotated[dict[Kind, tuple[str, ...]], Field(min_length=len(Kind))]
     scales: dict[str, Scale]
+    change: Change
     simplified_score: SimplifiedScore | None = None

@@ -87,7 +87,8 @@ def _apply_rules(reading: Reading, scale: Scale) -> Verdict:
     grounds = max(fired, key=lambda g: (scale.grades.index(scale.grade_of(g.rule)), g.rule.review), default=None)
     if grounds and (grade := scale.grade_of(grounds.rule)) != scale.grades[0]:
         chance = reading.scores.get(grounds.rule.sign or scale.sign, score).chance
-        return Verdict(grade, confidence=chance, supported=grade.referral, grounds=grounds)
+        confidence = chance * _clearness(grade, reading, scale)
+        return Verdict(grade, confidence=confidence, supported=grade.referral, grounds=grounds)
     if score.call is Call.PRESENT and not grounds:
         reason = f"the classifier sees {disease}, but no lesion that would grade it was outlined"
         return Verdict(None, (reason,), supported=mildest, suspected=Referral.ROUTINE)
@@ -95,6 +96,17 @@ def _apply_rules(reading: Reading, scale: Scale) -> Verdict:
         reason = f"the classifier sees no {disease}, but its lesions were outlined; look at the overlay"
         return Verdict(None, (reason,), suspected=max(mildest, Referral.ROUTINE))
     return Verdict(scale.grades[0], confidence=1 - score.chance, supported=scale.grades[0].referral, grounds=grounds)
+
+
+def _clearness(grade: Grade, reading: Reading, scale: Scale) -> float:
+    """In fuzzy logic, how true it is that some rule gives this grade and that none gives a worse one."""
+    degrees = [0.0] * len(scale.grades)
+    for rule in scale.rules:
+        if _call(reading, rule.sign) is Call.PRESENT:
+            rank = scale.grades.index(scale.grade_of(rule))
+            degrees[rank] = max(degrees[rank], rule.degree(reading.spots))
+    own, *worse = degrees[scale.grades.index(grade) :]
+    return min(own, 1 - max(worse, default=0))
 
 
 def _with_doubts(verdict: Verdict, reading: Reading, scale: Scale) -> Verdict:

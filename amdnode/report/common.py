@@ -45,7 +45,7 @@ class Edition:
         return {
             "series_instance_uid": new_uid(),
             "series_number": 9000 + 100 * self.revision + number,
-            "series_description": f"amdnode {content}, revision {self.revision}",
+            "series_description": f"{content}, amdnode revision {self.revision}",
             "sop_instance_uid": new_uid(),
             "instance_number": 1,
             "manufacturer": MANUFACTURER,
@@ -68,6 +68,12 @@ class Edition:
         header.StudyTime = time if _TIME.fullmatch(time) else None
         header.PatientSex = sex if sex in ("M", "F", "O") else None
         return header
+
+
+def reference(class_uid: str, uid: str) -> Dataset:
+    item = Dataset()
+    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = class_uid, uid
+    return item
 
 
 def new_uid() -> str:

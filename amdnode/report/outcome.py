@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
+from amdnode.arrays import Pixels
 from amdnode.evidence import Reading
+from amdnode.grading.change import Course
 from amdnode.grading.eyes import Eye
 from amdnode.grading.referral import Referral
 from amdnode.grading.rules import Grounds, Verdict
 from amdnode.grading.simplified import Risk
-from amdnode.images import Declined
+from amdnode.images import Declined, Laterality
 from amdnode.ingest.header import Instance
 from amdnode.report.common import Edition
 
@@ -20,6 +22,8 @@ class ImageOutcome:
     reading: Reading
     verdicts: dict[str, Verdict]
     seg: Dataset | None
+    pictures: dict[str, Pixels]
+    key_frame: str = ""  # which B-scan the picture shows, as the viewer counts
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Outcome:
     images: list[ImageOutcome]
     declined: list[Declined]
     simplified_score: Risk | None
+    courses: dict[Laterality | None, list[Course]]
 
     @property
     def referral(self) -> Referral:
@@ -44,9 +49,12 @@ class Outcome:
         earlier = self.edition.predecessor
         if not self.eyes:
             return ["The study holds no eye image: nothing was graded, and no result was written."]
+        subject, notes = self.edition.subject, []
+        if not (subject.identity.is_identified and subject.taken):
+            notes.append("Without a patient ID, a birth date and a study date, no earlier study is compared.")
         if not earlier:
-            return []
-        notes = [f"Revision {self.edition.revision} replaces report {earlier.report_uid}."]
+            return notes
+        notes.append(f"Revision {self.edition.revision} replaces report {earlier.report_uid}.")
         if earlier.purged_images:
             covered = ", ".join(source.uid for image in self.images for source in image.sources) or "none"
             notes.append(

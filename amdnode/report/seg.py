@@ -11,9 +11,9 @@ from amdnode import __version__
 from amdnode.evidence import Analysis, Reading
 from amdnode.images import EYE_NAMES, Kind
 from amdnode.ingest.geometry import Frame, Layout, Placement
-from amdnode.ingest.header import MANUFACTURER, Instance, text
+from amdnode.ingest.header import MANUFACTURER, text
 from amdnode.report import codes
-from amdnode.report.common import DISCLAIMER, Edition, new_uid
+from amdnode.report.common import DISCLAIMER, Edition, new_uid, reference
 
 _DISC_RGB = (130, 130, 130)
 _FLAT = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
@@ -37,7 +37,7 @@ def build_seg(analysis: Analysis, layout: Layout, edition: Edition, number: int)
         segments,
         content_label="LESIONS",
         content_description=DISCLAIMER,
-        **edition.series(f"{reading.kind.value} lesions, {side}", number),
+        **edition.series(f"{side}, {reading.kind.value} lesions", number),
     )
     if reading.kind is Kind.PHOTOGRAPH:
         # Without a plane orientation OHIF never finishes loading the overlay.
@@ -116,19 +116,15 @@ def _point_at_sources(seg: Dataset, frames: list[Frame]) -> None:
     per_frame = seg.PerFrameFunctionalGroupsSequence
     references = [groups.DerivationImageSequence[0].SourceImageSequence[0] for groups in per_frame]
     # Segments on one frame share its reference item, so every number is read before any is changed.
-    sources = [frames[int(reference.get("ReferencedFrameNumber", 1)) - 1] for reference in references]
-    for reference, frame in zip(references, sources, strict=True):
-        reference.pop("ReferencedFrameNumber", None)
-        reference.update(_reference(frame.instance))
+    sources = [frames[int(item.get("ReferencedFrameNumber", 1)) - 1] for item in references]
+    for item, frame in zip(references, sources, strict=True):
+        item.pop("ReferencedFrameNumber", None)
+        item.update(reference(frame.instance.class_uid, frame.instance.uid))
         if frame.instance.frame_count > 1:
-            reference.ReferencedFrameNumber = frame.index + 1
+            item.ReferencedFrameNumber = frame.index + 1
     instances = list(dict.fromkeys(frame.instance for frame in frames))
-    seg.SourceImageSequence = [_reference(instance) for instance in instances]
+    seg.SourceImageSequence = [reference(instance.class_uid, instance.uid) for instance in instances]
     seg.ReferencedSeriesSequence[0].SeriesInstanceUID = instances[0].series_uid
-    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [_reference(instance) for instance in instances]
-
-
-def _reference(instance: Instance) -> Dataset:
-    item = Dataset()
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = instance.class_uid, instance.uid
-    return item
+    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [
+        reference(instance.class_uid, instance.uid) for instance in instances
+    ]

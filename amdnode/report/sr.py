@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 from highdicom import sr
@@ -10,16 +11,16 @@ from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
 from amdnode import __version__
-from amdnode.evidence import Reading
+from amdnode.grading.change import Course
 from amdnode.grading.eyes import Eye
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.rules import Grounds
 from amdnode.grading.simplified import Risk
+from amdnode.history import Visit
 from amdnode.images import EYE_NAMES, Bearing, Kind, Laterality
 from amdnode.ingest.header import MANUFACTURER, Instance
-from amdnode.lesions import Finding
-from amdnode.report import codes
-from amdnode.report.common import DISCLAIMER, new_uid
+from amdnode.report import change, codes, figures
+from amdnode.report.common import DISCLAIMER, new_uid, reference
 from amdnode.report.outcome import ImageOutcome, Outcome
 
 _DEVICE_UID = "2.25.182633190477163254071822960419380261744"
@@ -30,21 +31,44 @@ def build_sr(outcome: Outcome, instances: dict[str, Instance]) -> Dataset:
     groups = [_study_group(outcome), *_risk_groups(outcome.simplified_score)]
     for eye in outcome.eyes:
         groups += _eye_groups(eye, outcome)
+        groups += [_change_group(eye, course, edition.protocol) for course in outcome.courses.get(eye.laterality, ())]
         for number, image in enumerate(outcome.images_of(eye), 1):
             groups += [_image_group(image, number, edition.protocol), *_finding_groups(image)]
+    groups.append(_made_by_group(outcome))
     device = sr.DeviceObserverIdentifyingAttributes(_DEVICE_UID, name=MANUFACTURER, manufacturer_name=MANUFACTURER)
     context = sr.ObservationContext(observer_device_context=sr.ObserverContext(standard.DCM.Device, device))
 
     sources = [source for image in outcome.images for source in image.sources]
     sources += [instances[item.sop_instance_uid] for item in outcome.declined if item.bearing is not Bearing.UNRELATED]
     evidence = [edition.stand_in(source.class_uid, source.uid, source.series_uid) for source in sources]
-    return sr.Comprehensive3DSR(
+    report = sr.Comprehensive3DSR(
         [*evidence, *(image.seg for image in outcome.images if image.seg)],
-        sr.MeasurementReport(context, codes.PROCEDURE, groups)[0],
+        sr.MeasurementReport(context, codes.IMAGING, groups, title=_title())[0],
         is_complete=True,
         previous_versions=_previous_versions(outcome),
         **edition.series(f"report, referral {outcome.referral}", 0),
     )
+    # Viewers run continuous content together without its names, and "not assessed" would then read as a finding.
+    for container in (report, report.ContentSequence[-1], *report.ContentSequence[-1].ContentSequence):
+        container.ContinuityOfContent = "SEPARATE"
+    courses = [course for courses in outcome.courses.values() for course in courses]
+    if priors := {one.visit.study_uid: one.visit for course in courses for one in course.earlier}:
+        report.PertinentOtherEvidenceSequence = list(map(_other_evidence, priors.values()))
+    return report
+
+
+def _title() -> sr.CodedConcept:
+    """Under the standard's own title, OHIF takes every group for a drawing and fails; under any other it shows text."""
+    title = sr.CodedConcept.from_code(codes.TITLE)
+    title.EquivalentCodeSequence = [sr.CodedConcept.from_code(standard.DCM.ImagingMeasurementReport)]
+    return title
+
+
+def _other_evidence(visit: Visit) -> Dataset:
+    (class_uid, series_uid, instance_uid), study, series = visit.source, Dataset(), Dataset()
+    series.SeriesInstanceUID, series.ReferencedSOPSequence = series_uid, [reference(class_uid, instance_uid)]
+    study.StudyInstanceUID, study.ReferencedSeriesSequence = visit.study_uid, [series]
+    return study
 
 
 def _previous_versions(outcome: Outcome) -> list[Dataset] | None:
@@ -54,21 +78,22 @@ def _previous_versions(outcome: Outcome) -> list[Dataset] | None:
 
 
 def _study_group(outcome: Outcome) -> sr.MeasurementsAndQualitativeEvaluations:
-    parameters = [f"{name}: {value}" for name, value in outcome.edition.provenance.items()]
     texts = [(codes.COMMENT, note) for note in (DISCLAIMER, *outcome.notes)]
     texts += [(codes.DECLINED, f"{item.sop_instance_uid}: {item.reason}") for item in outcome.declined]
-    algorithm = sr.AlgorithmIdentification(MANUFACTURER, __version__, parameters)
-    return _group("Study", [(codes.REFERRAL, codes.REFERRALS[outcome.referral])], texts, algorithm_id=algorithm)
+    return _group("Study", [(codes.REFERRAL, codes.REFERRALS[outcome.referral])], texts)
+
+
+def _made_by_group(outcome: Outcome) -> sr.MeasurementsAndQualitativeEvaluations:
+    parameters = [f"{name}: {value}" for name, value in outcome.edition.provenance.items()]
+    return _group("Made by", [], [], algorithm_id=sr.AlgorithmIdentification(MANUFACTURER, __version__, parameters))
 
 
 def _risk_groups(risk: Risk | None) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
     title = "Both eyes: AREDS simplified score"
     if risk and risk.points and risk.five_year_percent:
-        figures = [sr.Measurement(*pair, codes.UNITLESS) for pair in zip(codes.POINTS, risk.points, strict=True)]
-        figures += [
-            sr.Measurement(*pair, codes.PERCENT) for pair in zip(codes.RISKS, risk.five_year_percent, strict=True)
-        ]
-        yield _group(title, [], [(codes.COMMENT, "A range, as pigment change is not assessed.")], measurements=figures)
+        bounds = figures.measurements(zip(codes.POINTS, risk.points, repeat(codes.UNITLESS)))
+        bounds += figures.measurements(zip(codes.RISKS, risk.five_year_percent, repeat(codes.PERCENT)))
+        yield _group(title, [], [(codes.COMMENT, "A range, as pigment change is not assessed.")], measurements=bounds)
     elif risk:
         yield _group(title, [], [(codes.COMMENT, f"No score: {risk.reason}.")])
 
@@ -104,13 +129,28 @@ def _eye_groups(eye: Eye, outcome: Outcome) -> Iterator[sr.MeasurementsAndQualit
         )
 
 
+def _change_group(eye: Eye, course: Course, protocol: Protocol) -> sr.MeasurementsAndQualitativeEvaluations:
+    told = course.since and None not in (course.record.fluid, course.since.record.fluid)
+    group = _group(
+        f"{EYE_NAMES[eye.laterality].capitalize()}: change, {course.technique}",
+        [(codes.NEW_FLUID, codes.ANSWERS[course.new_fluid])] if told else [],
+        change.statements(course, protocol),
+        finding_sites=_site(eye.laterality),
+        measurements=change.figures(course),
+    )
+    if course.since:
+        group[0].ContentSequence.append(sr.UIDRefContentItem(codes.STUDY_UID, course.since.visit.study_uid, "CONTAINS"))
+    return group
+
+
 def _grounds_text(grounds: Grounds, image_number: int) -> str:
     spots = [grounds.reading.spots[row - 1] for row in grounds.rows]
     counts = Counter(spot.lesion.label for spot in spots)
     parts = [f"{grounds.rule.name} (image {image_number})", *(f"{label}: {n}" for label, n in counts.items())]
     if placed := [spot for spot in spots if spot.fovea_dd is not None]:
         parts.append(f"widest about {max(spot.diameter_um for spot in placed):.0f} µm")
-        parts.append(f"nearest {placed[0].fovea_dd:.1f} disc diameters from the fovea, {placed[0].quadrant}")
+        parts.append(f"nearest {placed[0].fovea_dd:.1f} disc diameters from the fovea")
+        parts += [placed[0].quadrant] if placed[0].quadrant else []
     return "; ".join(parts)
 
 
@@ -125,6 +165,7 @@ def _image_group(image: ImageOutcome, number: int, protocol: Protocol) -> sr.Mea
         answers,
         [(codes.ABSTAIN_REASON, reason) for reason in reasons],
         finding_sites=_site(reading.laterality),
+        measurements=figures.of_scan(reading),
         source_images=[sr.SourceImageForMeasurementGroup(source.class_uid, source.uid) for source in image.sources],
     )
 
@@ -138,7 +179,7 @@ def _finding_groups(image: ImageOutcome) -> Iterator[Any]:
             "tracking_identifier": sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
             "finding_type": codes.lesion_code(finding.lesion),
             "finding_sites": _site(image.reading.laterality),
-            "measurements": _measurements(finding, image.reading),
+            "measurements": figures.of_finding(finding, image.reading),
         }
         if image.reading.kind is Kind.PHOTOGRAPH:
             picture = sr.SourceImageForSegmentation(source.class_uid, source.uid)
@@ -150,35 +191,6 @@ def _finding_groups(image: ImageOutcome) -> Iterator[Any]:
             series = sr.SourceSeriesForSegmentation(source.series_uid)
             volume = sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, number, source_series=series)
             yield sr.VolumetricROIMeasurementsAndQualitativeEvaluations(referenced_segment=volume, **shared)
-
-
-def _measurements(finding: Finding, reading: Reading) -> list[sr.Measurement]:
-    estimate = codes.DISC_SCALE if reading.scaled_by_disc else codes.NOMINAL_SPACING
-    size_method = estimate if reading.kind is Kind.PHOTOGRAPH else None
-    figures: list[tuple[Code, float | None, Code, Code | None]] = [
-        (codes.LESION_COUNT, finding.count, codes.UNITLESS, None),
-        (codes.BSCAN_COUNT, finding.bscan_count, codes.UNITLESS, None),
-        (codes.FIELD_SHARE, finding.field_percent, codes.PERCENT, None),
-        (codes.AREA, finding.area_mm2, codes.MM2, None),
-        (codes.VOLUME, finding.volume_mm3, codes.MM3, None),
-    ]
-    for zone in finding.zones:
-        figures += [
-            (codes.LESION_COUNT, zone.count, codes.UNITLESS, codes.ZONES[zone.name]),
-            (codes.LARGEST_DIAMETER, zone.largest_diameter_um or None, codes.UM, codes.ZONES[zone.name]),
-            (codes.AREA, zone.area_mm2, codes.MM2, codes.ZONES[zone.name]),
-        ]
-    return [
-        sr.Measurement(
-            name,
-            float(f"{value:.4g}"),
-            unit,
-            method=size_method if unit in (codes.MM2, codes.UM) else None,
-            finding_sites=[sr.FindingSite(site)] if site else None,
-        )
-        for name, value, unit, site in figures
-        if value is not None
-    ]
 
 
 def _group(

@@ -5,13 +5,12 @@ from typing import Any
 
 from amdnode import __version__
 from amdnode.evidence import Reading
+from amdnode.grading.change import Course
 from amdnode.grading.eyes import Eye
 from amdnode.grading.rules import Verdict
 from amdnode.lesions import Finding, Spot
 from amdnode.report.common import DISCLAIMER
 from amdnode.report.outcome import ImageOutcome, Outcome
-
-_MEASURES = ("count", "field_percent", "bscan_count", "area_mm2", "volume_mm3")
 
 
 def summarise(outcome: Outcome) -> dict[str, Any]:
@@ -21,7 +20,10 @@ def summarise(outcome: Outcome) -> dict[str, Any]:
         "referral": str(outcome.referral),
         "eyes": [_eye(eye, outcome) for eye in outcome.eyes],
         **({"simplified_score": _rounded(asdict(risk))} if risk else {}),
-        "declined": [{"sop_instance_uid": item.sop_instance_uid, "reason": item.reason} for item in outcome.declined],
+        "declined": [
+            {"sop_instance_uid": item.sop_instance_uid, "reason": item.reason, "device": item.device}
+            for item in outcome.declined
+        ],
         "revision": edition.revision,
         "notes": outcome.notes,
         "made_by": {"software": __version__, **edition.provenance},
@@ -64,6 +66,23 @@ def _eye(eye: Eye, outcome: Outcome) -> dict[str, Any]:
         "notes": list(eye.notes),
         "not_assessed": list(eye.not_assessed),
         "images": [_image(image) for image in outcome.images_of(eye)],
+        "change": [_course(course) for course in outcome.courses.get(eye.laterality, ())],
+    }
+
+
+def _course(course: Course) -> dict[str, Any]:
+    earlier = [
+        {"study_instance_uid": one.visit.study_uid, "date": f"{one.visit.taken:%Y-%m-%d}", "not_compared": one.unlike}
+        | one.record.model_dump(include={"technique", "grades", "fluid", "values"})
+        for one in course.earlier
+    ]
+    return {
+        "technique": course.technique,
+        "earlier": earlier,
+        "since": course.since and course.since.visit.study_uid,
+        "stages": [asdict(stage) for stage in course.stages],
+        "differences": _rounded([asdict(difference) for difference in course.differences]),
+        "new_fluid": course.new_fluid,
     }
 
 
@@ -71,13 +90,28 @@ def _image(image: ImageOutcome) -> dict[str, Any]:
     reading = image.reading
     return {
         "kind": reading.kind.value,
+        "device": image.sources[0].device,
         "sop_instance_uids": [source.uid for source in image.sources],
         "quality": reading.quality.name.lower(),
         "quality_problems": [problem for problem in (reading.quality_problem, reading.macula_problem) if problem],
         "grades": {name: verdict.grade.grade if verdict.grade else None for name, verdict in image.verdicts.items()},
         "findings": [_finding(finding) for finding in reading.findings],
         **_photograph(reading),
+        **_scan(reading),
     }
+
+
+def _scan(reading: Reading) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if reading.bscans:
+        found["bscans"] = dict(zip(("sent", "left_out"), reading.bscans, strict=True))
+    if macula := reading.macula:
+        found["fovea"] = _rounded({"column": macula.fovea[0], "bscan": macula.fovea[1], "seen": macula.fovea_seen}, 1)
+        if macula.centre_point_um is not None:
+            found["centre_point_um"] = round(macula.centre_point_um, 1)
+        if macula.sectors:
+            found["etdrs"] = _rounded({name: asdict(sector) for name, sector in macula.sectors.items()}, 3)
+    return found
 
 
 def _photograph(reading: Reading) -> dict[str, Any]:
@@ -93,9 +127,12 @@ def _photograph(reading: Reading) -> dict[str, Any]:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    measures = {name: value for name in _MEASURES if (value := getattr(finding, name)) is not None}
-    zones = {"zones": [asdict(zone) for zone in finding.zones]} if finding.zones else {}
-    return _rounded({"lesion": finding.lesion.name, **measures, **zones})
+    empty = () if finding.zones else ("zones",)
+
+    def stated(pairs: Any) -> dict[str, Any]:
+        return {name: value for name, value in pairs if value is not None and name not in empty}
+
+    return _rounded(asdict(finding, dict_factory=stated) | {"lesion": finding.lesion.name})
 
 
 def _spot(number: int, spot: Spot) -> dict[str, Any]:

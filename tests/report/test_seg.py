@@ -11,7 +11,7 @@ from amdnode.demo.overlay import masks_by_frame
 from amdnode.evidence import Analysis
 from amdnode.grading.files import shipped_protocol
 from amdnode.images import Kind
-from amdnode.lesions import DIABETIC, ELEVATION, FLUID, Finding
+from amdnode.lesions import DIABETIC, DRUSEN, SUBRETINAL_FLUID, Finding
 from amdnode.report.common import Edition
 from amdnode.report.seg import build_seg
 from tests import factory
@@ -64,7 +64,7 @@ def test_oct_masks_land_on_the_right_bscans(tmp_path, geometry, last_frame_only)
     if not last_frame_only:
         outlines[0, -2:, :5], outlines[3, 100, 50:60], outlines[3, 0, 0] = 2, 1, 2
     images = volume(geometry)
-    path = seg_file(tmp_path, images, outlines, Kind.OCT, [ELEVATION] if last_frame_only else [ELEVATION, FLUID])
+    path = seg_file(tmp_path, images, outlines, Kind.OCT, [DRUSEN] if last_frame_only else [DRUSEN, SUBRETINAL_FLUID])
     seg, back = dcmread(path), np.zeros_like(outlines)
     pixels = {image.SOPInstanceUID: image.pixel_array.reshape(-1, 251, 203) for image in images}
     for (uid, number), masks in masks_by_frame(seg).items():
@@ -80,7 +80,7 @@ def test_highdicom_reads_a_volume_back_by_source_frame_and_true_position(tmp_pat
     outlines = np.zeros(FRAMES.shape, np.uint8)
     outlines[3, :7, -3:] = 1
     (image,) = volume("reversed")
-    seg = hd.seg.segread(seg_file(tmp_path, [image], outlines, Kind.OCT, [ELEVATION]))
+    seg = hd.seg.segread(seg_file(tmp_path, [image], outlines, Kind.OCT, [DRUSEN]))
     back = seg.get_pixels_by_source_frame(image.SOPInstanceUID, [1, 2, 3, 4, 5], assert_missing_frames_are_empty=True)
     assert np.array_equal(back[::-1, ..., 0], outlines)
     assert seg.PerFrameFunctionalGroupsSequence[0].PlanePositionSequence[0].ImagePositionPatient == [0, 0, -0.125]

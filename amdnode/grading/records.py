@@ -1,0 +1,77 @@
+"""An eye's readings as the record that later studies are compared with."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+from amdnode.evidence import Call, Reading
+from amdnode.fundus.measurements import MACULA_DD
+from amdnode.grading.protocol import Protocol
+from amdnode.grading.rules import Verdict, combine
+from amdnode.history import Record, Technique
+from amdnode.images import Kind
+from amdnode.lesions import DETACHMENT, DIABETIC, DRUSEN, FLUIDS, Lesion
+
+
+def technique(reading: Reading) -> Technique:
+    if reading.kind is Kind.PHOTOGRAPH:
+        return "photograph"
+    return "OCT volume" if reading.macula and reading.macula.sectors else "OCT lines"
+
+
+def record(
+    images: Sequence[tuple[Reading, dict[str, Verdict]]], device: str, models: Mapping[str, str], protocol: Protocol
+) -> Record:
+    """The images are of one eye, technique and device. Together they give the grades; the best gives the figures."""
+    verdicts = {
+        name: combine(found, scale)
+        for name, scale in protocol.scales.items()
+        if (found := [own[name] for _, own in images if name in own])
+    }
+    best, own = max(images, key=lambda image: (not image[0].macula_problem, image[0].quality))
+    assert best.laterality
+    family = "fundus" if best.kind is Kind.PHOTOGRAPH else "oct"
+    used = sorted(identity for name, identity in models.items() if name.startswith(family))
+    fluids = {_fluid(reading) for reading, _ in images}
+    return Record(
+        laterality=best.laterality,
+        technique=technique(best),
+        device=device,
+        models=hashlib.sha256(repr(used).encode()).hexdigest()[:16],
+        protocol=protocol.identity,
+        grades={name: verdict.grade.grade for name, verdict in verdicts.items() if verdict.grade},
+        confidence={name: round(verdict.confidence, 4) for name, verdict in verdicts.items() if verdict.confidence},
+        fluid=True if True in fluids else False if False in fluids else None,
+        values={name: float(f"{value:.5g}") for name, value in measured(best, own).items()},
+    )
+
+
+def measured(reading: Reading, verdicts: Mapping[str, Verdict]) -> dict[str, float]:
+    """On a photograph a disease in doubt has no lesions, only suspicious areas, so it has no area either."""
+    if reading.quality_problem or reading.macula_problem or reading.side_problem:
+        return {}
+    if reading.kind is Kind.PHOTOGRAPH:
+        areas = (("drusen_area_mm2", "amd", (DRUSEN,)), ("lesion_area_mm2", "retinopathy", DIABETIC))
+        return {name: _macular_area(reading, kinds) for name, scale, kinds in areas if verdicts[scale].grade}
+    if not (macula := reading.macula) or "centre" not in macula.sectors:
+        return {"centre_point_um": macula.centre_point_um} if macula and macula.centre_point_um else {}
+    found = {"central_thickness_um": macula.sectors["centre"].thickness_um}
+    if "central_5mm" in macula.zones:
+        zones = [zone for finding in reading.findings for zone in finding.zones if zone.name == "central_5mm"]
+        found["drusen_volume_mm3"] = sum(zone.volume_mm3 or 0 for zone in zones)
+        for name, kinds in (("detachment_volume_mm3", (DETACHMENT,)), ("fluid_volume_mm3", FLUIDS)):
+            found[name] = sum(one.volume_mm3 or 0 for one in reading.findings if one.lesion in kinds)
+    return found
+
+
+def _macular_area(reading: Reading, kinds: Sequence[Lesion]) -> float:
+    """The macula is what two visits' fields have in common."""
+    return sum(s.area_mm2 or 0 for s in reading.spots if s.lesion in kinds and (s.fovea_dd or 0) <= MACULA_DD)
+
+
+def _fluid(reading: Reading) -> bool | None:
+    if reading.kind is Kind.PHOTOGRAPH or reading.quality_problem or reading.macula_problem:
+        return None
+    if not any(finding.lesion in FLUIDS for finding in reading.findings):
+        return False
+    calls = [reading.scores[sign].call for sign in ("oedema", "neovascular") if sign in reading.scores]
+    return True if Call.PRESENT in calls else None

@@ -1,0 +1,1 @@
+"""The one or two pages that a clinician reads."""

@@ -1,0 +1,149 @@
+"""What a person is shown of an image: its outlines, the ETDRS grid, the key B-scan and the maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from amdnode.arrays import Floats, Pixels, Point, resize
+from amdnode.evidence import MAP_STEP_MM, Analysis
+from amdnode.fundus.field import Field
+from amdnode.images import OctScan
+from amdnode.lesions import FLUIDS
+from amdnode.oct.etdrs import RINGS_MM
+
+PHOTOGRAPH_SIDE = 768
+BSCAN_SHAPE = (384, 768)
+LAYER_RGB = (120, 255, 120)
+_MAP_SIDE = 384
+_SHIFT = 4  # OpenCV draws between pixels in units of 1/16
+
+
+@dataclass(frozen=True)
+class MapStyle:
+    title: str
+    low_um: int
+    high_um: int
+    colours: int
+
+    def paint(self, values_um: Floats) -> Pixels:
+        share = (np.nan_to_num(values_um) - self.low_um) / (self.high_um - self.low_um)
+        return cv2.applyColorMap(np.clip(255 * share, 0, 255).astype(np.uint8), self.colours)[..., ::-1]
+
+
+MAPS = {
+    "thickness": MapStyle("Thickness", 150, 500, cv2.COLORMAP_VIRIDIS),
+    "drusen": MapStyle("RPE elevation", 0, 120, cv2.COLORMAP_INFERNO),
+}
+
+
+@dataclass(frozen=True)
+class Localizer:
+    pixels: Pixels
+    lines: Floats  # for each B-scan, the x and y of its two ends
+
+
+def of_photograph(view: Pixels, field: Field, analysis: Analysis) -> dict[str, Pixels]:
+    """`view` is the field at PHOTOGRAPH_SIDE."""
+    picture, reading = view.copy(), analysis.reading
+    scale, origin = PHOTOGRAPH_SIDE / field.diameter_px, field.to_square((0, 0), PHOTOGRAPH_SIDE)
+    if (landmarks := reading.landmarks) and landmarks.fovea_seen and reading.disc_um and not reading.quality_problem:
+        px_per_mm = scale * landmarks.disc_diameter_px * 1000 / reading.disc_um
+        _draw_grid(picture, field.to_square(landmarks.fovea, PHOTOGRAPH_SIDE), px_per_mm)
+    _draw_outlines(picture, analysis, 0, (scale, scale), origin)
+    return {"photograph": picture}
+
+
+def of_scan(scan: OctScan, analysis: Analysis, index: int, localizer: Localizer | None) -> dict[str, Pixels]:
+    """`index` is the key B-scan's."""
+    found = {"bscan": _bscan(scan.frames[index], analysis, index)}
+    if (maps := analysis.maps) and scan.raster:
+        background, matrix = _placement(scan, localizer)
+        for name, values in (("thickness", maps.thickness_um), ("drusen", maps.mounds_um)):
+            layer = np.dstack([MAPS[name].paint(values), ~np.isnan(values) * np.uint8(255)])
+            placed = cv2.warpAffine(layer, matrix, (_MAP_SIDE, _MAP_SIDE))
+            cover = placed[..., 3:] / 255 * (0.75 if localizer else 1)
+            picture = (background * (1 - cover) + placed[..., :3] * cover).astype(np.uint8)
+            fovea = matrix @ (*(np.array(maps.fovea_mm) / MAP_STEP_MM), 1)
+            _draw_grid(picture, tuple(fovea), float(np.sqrt(abs(np.linalg.det(matrix[:, :2])))) / MAP_STEP_MM)
+            ends = [(x, scan.raster.across_mm[index] / MAP_STEP_MM, 1) for x in (0, values.shape[1] - 1)]
+            cv2.polylines(picture, [_fine(np.array(ends) @ matrix.T)], False, LAYER_RGB, 1, cv2.LINE_AA, _SHIFT)
+            found[name] = picture
+    return found
+
+
+def key_bscan(analysis: Analysis) -> int:
+    """The one with the most fluid, or else the most of any lesion, or else the one through the fovea."""
+    reading = analysis.reading
+    fluids = [number for number, found in enumerate(reading.findings, 1) if found.lesion in FLUIDS]
+    if reading.findings:
+        wanted = fluids or slice(1, None)
+        return int(np.argmax([cv2.calcHist([one], [0], None, [8], [0, 8])[wanted].sum() for one in analysis.outlines]))
+    return round(reading.macula.fovea[1]) if reading.macula else len(analysis.outlines) // 2
+
+
+def _bscan(frame: Pixels, analysis: Analysis, index: int) -> Pixels:
+    """Cut to the rows around the retina, with its layers dotted in."""
+    rows, columns = frame.shape
+    layers = np.full((3, columns), np.nan) if analysis.layers is None else analysis.layers[index]
+    top, bottom = 0, rows
+    if not np.isnan(layers).any():
+        margin = max(0.08 * rows, (0.55 * rows - np.ptp(layers)) / 2)
+        top, bottom = max(int(layers.min() - margin), 0), min(int(layers.max() + margin), rows)
+    picture = cv2.cvtColor(resize(frame[top:bottom], *BSCAN_SHAPE), cv2.COLOR_GRAY2RGB)
+    scale = BSCAN_SHAPE[1] / columns, BSCAN_SHAPE[0] / (bottom - top)
+    origin = (scale[0] - 1) / 2, (0.5 - top) * scale[1] - 0.5
+    for line in layers[~np.isnan(layers).any(axis=1)]:
+        for x in np.linspace(0, columns - 1, 110).astype(int):
+            dot = _fine(np.array([x, line[x]]) * scale + origin)
+            cv2.circle(picture, dot.tolist(), 1 << _SHIFT, LAYER_RGB, -1, cv2.LINE_AA, _SHIFT)
+    _draw_outlines(picture, analysis, index, scale, origin)
+    return picture
+
+
+def _placement(scan: OctScan, localizer: Localizer | None) -> tuple[Pixels, Floats]:
+    """A square background, and the affine map onto it from a map's pixels."""
+    assert scan.raster
+    assert scan.spacing_mm
+    extent = np.array([scan.spacing_mm[1] * scan.frames[0].shape[1], scan.raster.across_mm[-1]]) / MAP_STEP_MM
+    linear, origin = np.array(scan.raster.axes or np.eye(2)).T, np.zeros(2)
+    if localizer:
+        (origin, end), (last, _) = localizer.lines[0], localizer.lines[-1]
+        linear = np.column_stack([end - origin, last - origin]) / extent
+    zoom = _MAP_SIDE / (np.abs(linear) @ extent).max() / (1.3 if localizer else 1)
+    shift = _MAP_SIDE / 2 - zoom * (origin + linear @ extent / 2)
+    background = np.full((_MAP_SIDE, _MAP_SIDE, 3), 235, np.uint8)
+    if localizer:
+        shrink = min(zoom, 1)
+        small = resize(localizer.pixels, *(round(side * shrink) for side in localizer.pixels.shape[:2]))
+        moved = cv2.warpAffine(small, np.column_stack([np.eye(2) * zoom / shrink, shift]), (_MAP_SIDE, _MAP_SIDE))
+        background = np.atleast_3d(moved) * np.ones(3, np.uint8)
+    return background, np.column_stack([zoom * linear, zoom * origin + shift])
+
+
+def _draw_outlines(picture: Pixels, analysis: Analysis, frame: int, scale: Point, origin: Point) -> None:
+    """Traced at full size, so that the smallest lesion stays in sight. A dark rim sets each off from any ground."""
+    for number, finding in enumerate(analysis.reading.findings, 1):
+        mask = cv2.compare(analysis.outlines[frame], number, cv2.CMP_EQ)
+        contours = [_fine(c * scale + origin) for c in cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]]
+        for colour, width in (((0, 0, 0), 3), (finding.lesion.rgb, 2)):
+            cv2.polylines(picture, contours, True, colour, width, cv2.LINE_AA, _SHIFT)
+
+
+def _draw_grid(picture: Pixels, centre: Sequence[float], px_per_mm: float) -> None:
+    drawn, white = picture.copy(), (255, 255, 255)
+    radii = [outer * px_per_mm for _, outer in RINGS_MM.values()]
+    for radius in radii:
+        cv2.circle(
+            drawn, _fine(np.array(centre)).tolist(), round(radius * (1 << _SHIFT)), white, 1, cv2.LINE_AA, _SHIFT
+        )
+    diagonals = np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)]) / np.sqrt(2)
+    spokes = [_fine(np.outer((radii[0], radii[-1]), diagonal) + centre) for diagonal in diagonals]
+    cv2.polylines(drawn, spokes, False, white, 1, cv2.LINE_AA, _SHIFT)
+    cv2.addWeighted(picture, 0.3, drawn, 0.7, 0, picture)
+
+
+def _fine(points: Floats) -> NDArray[np.int32]:
+    return np.rint(np.clip(points, -1e6, 1e6) * (1 << _SHIFT)).astype(np.int32)
