@@ -12,7 +12,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 from amdnode.errors import UserError
 
 
-def configure(level: int = logging.INFO) -> None:
+def configure(level: str = "info") -> None:
     renderer: Processor = (
         structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     )
@@ -23,7 +23,16 @@ def configure(level: int = logging.INFO) -> None:
     )
     # The DICOM libraries quote header values in their warnings and log lines.
     warnings.simplefilter("ignore")
-    for name in ("pydicom", "pynetdicom", "highdicom", "apscheduler"):
+    for name in (
+        "pydicom",
+        "pynetdicom",
+        "highdicom",
+        "apscheduler",
+        "uvicorn",
+        "asyncio",
+        "python_multipart",
+        "urllib3",
+    ):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
 

@@ -1,11 +1,14 @@
 """Runs the pipeline in a child process that keeps the models loaded, and outlives an image that kills it."""
 
+import atexit
 import multiprocessing
 import os
 import signal
 import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from io import BytesIO
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -14,11 +17,13 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from amdnode import logs
-from amdnode.durable import sync
-from amdnode.revision import Predecessor
+from amdnode.durable import write
+from amdnode.history import Visit
+from amdnode.revision import Order
 
 if TYPE_CHECKING:
     from amdnode.grading.protocol import Protocol
+    from amdnode.nets.engine import Models
 
 log = structlog.get_logger()
 _TRIES = 3  # a worker can die through no fault of the image in hand
@@ -28,7 +33,7 @@ _TRIES = 3  # a worker can die through no fault of the image in hand
 class Job:
     files: list[Path]
     out: Path
-    predecessor: Predecessor | None = None
+    order: Order = field(default_factory=Order)
     refused: dict[Path, str] = field(default_factory=dict)
 
 
@@ -44,12 +49,17 @@ class Written:
 @dataclass(frozen=True)
 class Product:
     summary: dict[str, Any]
-    objects: list[Written]  # safely on disk; the SR is last
+    objects: list[Written]  # safely on disk
     digests: dict[str, str]
+    visit: Visit | None = None
 
 
 class AnalysisFailed(Exception):
     """The study as a whole could not be analysed. The message holds no patient data."""
+
+
+class OutOfService(AnalysisFailed):
+    """The machine is at fault, not the study: a full disk, say. It is tried again for as long as it takes."""
 
 
 class Worker:
@@ -62,7 +72,10 @@ class Worker:
         self._image_seconds = image_seconds
         self._lock = threading.Lock()
         self._closed = False
+        self.on_progress: Callable[[], None] = lambda: None
         self._process, self._pipe = self._spawn()
+        # At exit Python would send its children a SIGTERM, which this one ignores, and wait for ever.
+        atexit.register(self.close)
 
     def analyse(self, job: Job) -> Product:
         crashes: Counter[Path] = Counter()
@@ -80,7 +93,7 @@ class Worker:
             else:
                 if isinstance(message, Product):
                     return message
-                raise AnalysisFailed(message)
+                raise message
             self._restart()
             # A file that is already refused is no longer decoded, so it cannot be the cause.
             suspects = [path for path in in_hand if path not in job.refused]
@@ -93,18 +106,20 @@ class Worker:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            atexit.unregister(self.close)
             self._process.kill()
             self._process.join()
 
-    def _receive(self) -> object:
+    def _receive(self) -> Product | AnalysisFailed | list[Path]:
         if not self._pipe.poll(self._image_seconds):
             raise TimeoutError
+        self.on_progress()
         return self._pipe.recv()
 
     def _restart(self) -> None:
         with self._lock:
             if self._closed:
-                raise AnalysisFailed("the node stopped")
+                raise OutOfService("the node stopped")
             self._process.kill()
             self._process.join()
             self._pipe.close()
@@ -121,12 +136,13 @@ class Worker:
 
 
 def _serve(pipe: Connection, models_dir: Path | None, threads: int, protocol: "Protocol | None") -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the parent decides when work ends
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
     logs.configure()
     # Imported here, so that the inference runtime never loads in the listener's process.
+    import amdnode.pipeline  # noqa: F401 - before the first study waits for it
     from amdnode.nets.engine import Models
-    from amdnode.pipeline import analyze
 
     models = Models(models_dir, threads)
     while True:
@@ -134,12 +150,25 @@ def _serve(pipe: Connection, models_dir: Path | None, threads: int, protocol: "P
             job = pipe.recv()
         except EOFError:
             return
-        try:
-            results = analyze(job.files, models, job.predecessor, job.refused, pipe.send, protocol)
-            pipe.send(Product(results.summary, [_write(item, job.out) for item in results.objects], results.digests))
-        except Exception as error:  # the parent decides what becomes of the study
-            log.exception("analysis failed")
-            pipe.send(logs.describe(error))
+        pipe.send(run(job, models, protocol, pipe.send))
+
+
+def run(
+    job: Job, models: "Models", protocol: "Protocol | None", on_files: Callable[[list[Path]], None]
+) -> Product | AnalysisFailed:
+    """The pipeline in this process. The caller decides what becomes of a study that fails."""
+    from amdnode.pipeline import analyze
+
+    written: list[Written] = []
+    try:
+        results = analyze(job.files, models, job.order, job.refused, on_files, protocol)
+        written.extend(_write(item, job.out) for item in results.objects)
+        return Product(results.summary, written, results.digests, results.visit)
+    except Exception as error:
+        log.exception("analysis failed")
+        for one in written:
+            one.path.unlink()
+        return (OutOfService if isinstance(error, OSError) else AnalysisFailed)(logs.describe(error))
 
 
 def _follow_parent() -> None:
@@ -150,7 +179,7 @@ def _follow_parent() -> None:
 
 def _write(result: Any, out: Path) -> Written:
     path = out / f"{result.Modality}-{result.SOPInstanceUID}.dcm"
-    out.mkdir(parents=True, exist_ok=True)
-    result.save_as(path, enforce_file_format=True)
-    sync(path, out, out.parent)
+    content = BytesIO()
+    result.save_as(content, enforce_file_format=True)
+    write(path, content.getbuffer())
     return Written(path, result.Modality, result.SOPClassUID, result.SOPInstanceUID, result.SeriesInstanceUID)

@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
 from amdnode.config import load_config
 from amdnode.errors import UserError
+from amdnode.passwords import hashed
 from tests.tools import ROOT
 
 SMALLEST = """\
@@ -38,9 +41,16 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
 
 
 def test_the_example_config_shows_the_true_defaults(tmp_path):
-    example, defaults = load_config(ROOT / "deploy/amdnode.toml"), load(tmp_path, SMALLEST)
-    for key in ("keep_days", "listener", "analysis"):
+    example, defaults = load_config(ROOT / "amdnode/example.toml"), load(tmp_path, SMALLEST)
+    for key in ("keep_days", "min_free_gb", "shadow", "listener", "analysis", "graders", "console"):
         assert getattr(example, key) == getattr(defaults, key)
+
+
+def test_the_examples_load_with_every_setting_switched_on(tmp_path):
+    text = re.sub(r"(?m)^# (?=\[|\w+ = )", "", (ROOT / "amdnode/example.toml").read_text())
+    config = load(tmp_path, text.replace("what `amdnode password` prints", hashed("secret")))
+    assert (config.listener.tls.ca, config.archive.retrieve) == (tmp_path / "hospital-ca.pem", "move")
+    assert load_config(ROOT / "deploy/compose/amdnode.toml").listener.host == "0.0.0.0"
 
 
 @pytest.mark.parametrize(
@@ -56,6 +66,15 @@ def test_the_example_config_shows_the_true_defaults(tmp_path):
         ('"data"', '""', "data_dir = '' is wrong"),
         ('"PACS"', '"A_TITLE_THAT_IS_TOO_LONG"', "senders[1].ae_title"),
         ('"localhost"', '"localhost:4242"', "with no port"),
+        ("4242\n", '4242\nresults = "pdf"', "must be a list in square brackets"),
+        ("4242\n", '4242\nresults = ["jpeg"]', "'seg', 'sr', 'pdf' or 'images'"),
+        ("4242\n", '4242\n[console]\nhost = "0.0.0.0"', "needs tls and at least one [[console.users]]"),
+        ("4242\n", '4242\n[[console.users]]\nname = "a"\npassword_hash = "hunter2"', "password_hash is wrong"),
+        ("4242\n", '4242\n[[web_destinations]]\nname = "a"\nurl = "http://pacs/web"', "starting with https://"),
+        ("4242\n", '4242\n[analysis.cluster]\nscheduler = "tcp://far:8786"', "together with tls"),
+        ("port = 11112", 'tls = { certificate = "a", key = "b" }', "listener.tls.ca is missing"),
+        ('data_dir = "data"', 'data_dir = "data"\nshadow = "no"', "shadow = 'no' is wrong"),
+        (SMALLEST[SMALLEST.index("[[dest") :], "", "[[destinations]], with double brackets"),
         ("[[senders]]", "[senders]", "[[senders]], with double brackets"),
         ("[listener]", "[[listener]]", "listener must be a section"),
         ('"PACS"', "PACS", "line 7"),

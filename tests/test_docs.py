@@ -2,7 +2,7 @@
 
 import re
 
-from amdnode.config import Analysis, Config, Destination, Listener
+from amdnode.config import Archive, Destination, Peer, Section
 from amdnode.grading.files import shipped_protocol
 from amdnode.ingest.triage import GRADED_CLASSES
 from amdnode.node.listener import TRANSFER_SYNTAXES
@@ -20,7 +20,7 @@ def test_the_conformance_tables_are_the_codes_own():
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/configuration.md").read_text()
-    for section in (Config, Listener, Analysis, Destination):
+    for section in (*Section.__subclasses__(), Peer, Destination, Archive):
         for key in section.model_fields:
             assert re.search(rf"[`.]{key}[`.\[]", page), key
 

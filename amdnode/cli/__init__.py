@@ -5,18 +5,42 @@ import sys
 import typer
 
 from amdnode import __version__
-from amdnode.cli import analyze, check, demo, evaluate, protocols, retry, serve, status, train
+from amdnode.cli import (
+    acknowledge,
+    analyze,
+    audit,
+    check,
+    demo,
+    evaluate,
+    explain,
+    forget,
+    init,
+    password,
+    protocols,
+    pull,
+    retry,
+    serve,
+    status,
+    train,
+)
 from amdnode.errors import UserError
 
 # Typer's own tracebacks show local variables, which here hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
+    init.init,
     serve.serve,
     check.check,
     status.status,
     retry.retry,
+    acknowledge.acknowledge,
+    pull.pull,
+    audit.audit,
+    forget.forget,
+    password.password,
     analyze.analyze,
+    explain.explain,
     protocols.protocols,
     evaluate.evaluate,
     train.train,

@@ -1,5 +1,6 @@
 import json
 import re
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -12,14 +13,17 @@ from amdnode.errors import UserError
 
 def analyze(
     paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM files, or folders to search.")],
-    out: Annotated[Path, typer.Option(file_okay=False, help="Where each study's SEG and SR files go.")],
+    out: Annotated[Path, typer.Option(file_okay=False, help="Where each study's results go.")],
+    images: Annotated[bool, typer.Option("--images", help="Also write the overlays as Secondary Capture.")] = False,
     as_json: AsJson = False,
     models: ModelsFolder = None,
     protocols: ProtocolsFolder = None,
 ) -> None:
-    """Analyse DICOM files as the node would, with no PACS."""
+    """Analyse DICOM files as the node would, with no PACS. A patient's studies are compared with one another."""
     from amdnode.config import Analysis
+    from amdnode.history import Visit
     from amdnode.nets.bundle import read_bundles
+    from amdnode.revision import KIND_OF_MODALITY, USUAL_KINDS, Order
     from amdnode.worker import AnalysisFailed, Job, Worker
 
     read_bundles(models)
@@ -34,6 +38,7 @@ def analyze(
         from amdnode import logs
         from amdnode.cli.display import err, progress, say, show_study
         from amdnode.ingest.folders import find_studies
+        from amdnode.ingest.triage import subject_of
 
         logs.configure()
         studies, skipped = find_studies(paths)
@@ -41,15 +46,20 @@ def analyze(
             say(f"Skipped {path}: {reason}.", err)
         if not studies:
             raise UserError("Found no DICOM image to analyse. For JPEG or PNG files, use `amdnode demo FILE...`.")
-        failures = 0
-        for done, (uid, files) in enumerate(studies.items()):
+        failures, kinds = 0, frozenset(KIND_OF_MODALITY.values()) if images else USUAL_KINDS
+        visits: dict[str, list[Visit]] = defaultdict(list)
+        for done, (uid, instances) in enumerate(studies.items()):
             try:
                 with progress("Analysing studies", len(studies)) as update:
                     update(done)
-                    product = worker.analyse(Job(files, out / f"study-{re.sub(r'[^0-9A-Za-z.]', '_', uid)[:64]}"))
+                    order = Order(kinds, visits=tuple(visits[subject_of(instances).identity.id]))
+                    folder = out / f"study-{re.sub(r'[^0-9A-Za-z.]', '_', uid)[:64]}"
+                    product = worker.analyse(Job([instance.path for instance in instances], folder, order))
             except AnalysisFailed as failure:
                 say(f"Study {uid} could not be analysed: {failure}.", err)
                 failures += 1
                 continue
+            if product.visit:
+                visits[product.visit.patient.id].append(product.visit)
             print(json.dumps(product.summary), flush=True) if as_json else show_study(product.summary)
     raise typer.Exit(1 if failures else 0)

@@ -1,13 +1,46 @@
-"""Options that several commands share."""
+"""What several commands share."""
 
+import getpass
+import os
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
+if TYPE_CHECKING:
+    from amdnode.config import Config
+    from amdnode.node.ledger import Ledger
+
+DAYS = ["%Y-%m-%d", "%Y%m%d"]
 DEFAULT_CONFIG = Path("/etc/amdnode/amdnode.toml")
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", envvar="AMDNODE_CONFIG", help="The TOML config file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 LabelledFolder = Annotated[Path, typer.Argument(help="A folder with photos.csv, bscans.csv or both.")]
 ModelsFolder = Annotated[Path | None, typer.Option("--models", help="Bundles to use instead of the shipped ones.")]
 ProtocolsFolder = Annotated[Path | None, typer.Option("--protocols", help="The site's own protocol files.")]
+
+
+def open_ledger(config: Path) -> tuple["Config", "Ledger"]:
+    """As root, the command goes on as the data folder's owner, so that the node can read what it writes."""
+    from amdnode.config import load_config
+    from amdnode.node.ledger import Ledger
+
+    settings = load_config(config)
+    os.umask(0o077)
+    if os.geteuid() == 0 and settings.data_dir.exists() and (owner := settings.data_dir.stat()).st_uid:
+        os.setgroups([])
+        os.setgid(owner.st_gid)
+        os.setuid(owner.st_uid)
+    return settings, Ledger.existing(settings.data_dir)
+
+
+def operator() -> str:
+    return os.environ.get("SUDO_USER") or getpass.getuser()
+
+
+def private_file(path: Path) -> TextIO:
+    """For UTF-8 text that names patients. `-` is standard output."""
+    if str(path) == "-":
+        return open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False)
+    return open(path, "w", encoding="utf-8", newline="", opener=lambda name, flags: os.open(name, flags, 0o600))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile
+from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile, open_ledger, operator
 
 
 def retry(
@@ -10,10 +10,8 @@ def retry(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Queue refused results and failed analyses again."""
-    from amdnode.config import load_config
     from amdnode.node import overview
-    from amdnode.node.ledger import Ledger
 
-    settings = load_config(config)
-    analyses, deliveries = overview.retry(Ledger.existing(settings.data_dir), settings, study)
+    settings, ledger = open_ledger(config)
+    analyses, deliveries = overview.retry(ledger, settings, study, operator())
     print(f"Queued again: {analyses} analyses, {deliveries} deliveries.")

@@ -1,26 +1,51 @@
 import json
+from pathlib import Path
+from typing import Annotated
 
-from amdnode.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile
+import typer
+
+from amdnode.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, open_ledger, operator, private_file
 
 
-def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
-    """Show the queue, the destinations, failures and the latest results."""
+def status(
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+    patients: Annotated[bool, typer.Option("--patients", help="Name the patients on the grader's list.")] = False,
+    csv: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write the whole grader's list here; - for stdout.")
+    ] = None,
+) -> None:
+    """Show the grader's list, the queue, the destinations, failures and the latest results."""
     from amdnode.cli.display import say, show_table
-    from amdnode.config import load_config
-    from amdnode.node.ledger import Ledger
-    from amdnode.node.overview import overview
+    from amdnode.node import worklist
+    from amdnode.node.overview import LISTED, overview
     from amdnode.node.spool import is_occupied
+    from amdnode.spreadsheet import write_csv
 
-    settings = load_config(config)
-    state = {"running": is_occupied(settings.data_dir), **overview(Ledger.existing(settings.data_dir), settings)}
+    settings, ledger = open_ledger(config)
+    if csv or patients:
+        with ledger.writing() as session:
+            session.add(ledger.event(f"{'exported' if csv else 'viewed'} the grader's list", operator(), None))
+    if csv:
+        with private_file(csv) as file:
+            write_csv(file, worklist.COLUMNS, worklist.entries(ledger, settings.graders))
+        return
+    hidden = () if patients else worklist.IDENTIFYING
+    rows = [
+        {k: v for k, v in row.items() if k not in hidden} for row in worklist.entries(ledger, settings.graders, LISTED)
+    ]
+    state = {"running": is_occupied(settings.data_dir), **overview(ledger, settings), "list": rows}
     if as_json:
         print(json.dumps(state))
         return
-    running = "running" if state["running"] else "NOT running"
-    say(f"The node is {running}. Studies: {state['studies']} received, {state['waiting']} waiting for analysis.")
+    studies = "{studies} received, {waiting} waiting for analysis, {set_aside} set aside".format_map(state)
+    running = ("running" if state["running"] else "NOT running") + ", in shadow mode" * settings.shadow
+    say(f"The node is {running}. Studies: {studies}.")
     say("")
+    counts = ", ".join(f"{count} {priority}" for priority, count in state["listed"].items())
+    show_table(f"The grader's list: {counts}. `amdnode acknowledge STUDY` takes a study off it", rows)
     show_table("Destinations", state["destinations"])
-    show_table("Analyses that failed, and will be tried again", state["failing"])
+    show_table("Analyses that failed; those set aside wait for `amdnode retry`", state["failing"])
     show_table("Results that a destination refused; `amdnode retry` sends them again", state["refused"])
     show_table("Latest declined objects", state["declined"])
     show_table("Latest results", state["results"])

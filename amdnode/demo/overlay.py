@@ -1,28 +1,23 @@
 """Draws a SEG on its source image, from the two DICOM objects alone."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 
 import cv2
-import highdicom as hd
 import numpy as np
 from pydicom import Dataset
 
 from amdnode.arrays import Mask, Pixels
 from amdnode.ingest.header import Instance
 from amdnode.ingest.pixels import decode
+from amdnode.report.overlays import legend, planes_by_frame
 
 
 def masks_by_frame(seg: Dataset) -> dict[tuple[str, int], dict[int, Mask]]:
     """For each source instance and frame number, each segment's mask."""
     planes = seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
-    masks: dict[tuple[str, int], dict[int, Mask]] = defaultdict(dict)
-    for plane, groups in zip(planes, seg.PerFrameFunctionalGroupsSequence, strict=True):
-        source = groups.DerivationImageSequence[0].SourceImageSequence[0]
-        holder = groups if "SegmentIdentificationSequence" in groups else seg.SharedFunctionalGroupsSequence[0]
-        segment = holder.SegmentIdentificationSequence[0].ReferencedSegmentNumber
-        masks[source.ReferencedSOPInstanceUID, int(source.get("ReferencedFrameNumber", 1))][segment] = plane > 0
-    return masks
+    return {
+        key: {segment: planes[index] > 0 for segment, index in own.items()} for key, own in planes_by_frame(seg).items()
+    }
 
 
 def draw(seg: Dataset, sources: Mapping[str, Instance]) -> Pixels:
@@ -30,7 +25,6 @@ def draw(seg: Dataset, sources: Mapping[str, Instance]) -> Pixels:
     (uid, number), masks = max(masks_by_frame(seg).items(), key=lambda item: sum(m.sum() for m in item[1].values()))
     picture = np.atleast_3d(decode(sources[uid])[number - 1]) * np.ones(3, np.uint8)
     for segment, mask in masks.items():
-        colour = hd.color.CIELabColor.from_dicom_value(seg.SegmentSequence[segment - 1].RecommendedDisplayCIELabValue)
         outlines, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-        cv2.drawContours(picture, outlines, -1, colour.to_rgb(clip=True), 1 + max(mask.shape) // 1200)
+        cv2.drawContours(picture, outlines, -1, legend(seg)[segment][1], 1 + max(mask.shape) // 1200)
     return picture

@@ -13,7 +13,12 @@ from amdnode.node.network import application_entity, associate, tune_socket
 
 LOOPBACK = "127.0.0.1"
 TITLE = "PACS"
-RESULT_CLASSES = (uid.SegmentationStorage, uid.Comprehensive3DSRStorage)
+RESULT_CLASSES = (
+    uid.SegmentationStorage,
+    uid.Comprehensive3DSRStorage,
+    uid.EncapsulatedPDFStorage,
+    uid.SecondaryCaptureImageStorage,
+)
 
 
 def free_port() -> int:

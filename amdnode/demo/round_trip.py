@@ -26,6 +26,8 @@ from amdnode.node.schema import StoredInstance, Study
 
 _CONFIG = """\
 data_dir = "data"
+min_free_gb = 0
+console.enabled = false
 listener = {{ port = {node_port}, quiet_seconds = 1 }}
 senders = [{{ ae_title = "{title}", host = "{host}" }}]
 destinations = [{{ ae_title = "{title}", host = "{host}", port = {pacs_port} }}]
@@ -99,4 +101,7 @@ def _save(result: Dataset, sources: dict[str, Instance], out: Path) -> dict[str,
     if result.Modality == "SEG":
         Image.fromarray(overlay.draw(result, sources)).save(path.with_suffix(".png"), compress_level=1)
         names.append(path.with_suffix(".png").name)
+    elif result.Modality == "DOC":
+        path.with_suffix(".pdf").write_bytes(result.EncapsulatedDocument)
+        names.append(path.with_suffix(".pdf").name)
     return {"series": result.SeriesDescription, "files": ", ".join(names)}

@@ -4,22 +4,33 @@ import errno
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 
 from pydicom import uid
 from pynetdicom.presentation import build_context
+from pynetdicom.sop_class import StorageCommitmentPushModel  # type: ignore[attr-defined]
 
-from amdnode.config import Config, Destination, Sender
+from amdnode.config import Archive, Config, Console, Destination, Listener, Peer, Sender, WebDestination
 from amdnode.errors import UserError
 from amdnode.grading.files import load_protocol
 from amdnode.nets.engine import Models
+from amdnode.node import pull
+from amdnode.node.couriers import web_request, web_session
 from amdnode.node.listener import addresses, cannot_listen
 from amdnode.node.network import Unreachable, associate
+from amdnode.node.service import cluster_worker
 from amdnode.node.spool import is_occupied
+from amdnode.tls import server_context
+from amdnode.worker import OutOfService
 
-_LEAST_FREE_GB = 2
-_RESULTS = {uid.SegmentationStorage: "SEG", uid.Comprehensive3DSRStorage: "SR"}
+_RESULTS = {
+    "seg": (uid.SegmentationStorage, "SEG"),
+    "sr": (uid.Comprehensive3DSRStorage, "SR"),
+    "pdf": (uid.EncapsulatedPDFStorage, "PDF"),
+    "images": (uid.SecondaryCaptureImageStorage, "Secondary Capture"),
+}
 
 
 def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
@@ -28,9 +39,13 @@ def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
         ("models", partial(_models, config)),
         ("protocols", lambda: load_protocol(config.analysis.protocols_dir).identity),
         ("disk", partial(_disk, config)),
-        ("listener", partial(_listener, config)),
+        ("listener", partial(_port, config, "listener")),
+        *[("console", partial(_port, config, "console"))] * config.console.enabled,
         *((f"sender {sender.ae_title}", partial(_sender, sender)) for sender in config.senders),
         *((f"destination {peer.key}", partial(_destination, config, peer)) for peer in config.destinations),
+        *((f"destination {peer.key}", partial(_web_destination, peer)) for peer in config.web_destinations),
+        *([("archive", partial(_archive, config, config.archive))] if config.archive else []),
+        *([("cluster", partial(_cluster, config))] if config.analysis.cluster else []),
     ]
     for subject, check in checks:
         try:
@@ -51,19 +66,24 @@ def _disk(config: Config) -> str:
         remedy = "Create data_dir for the user that runs amdnode, or name another folder."
         raise UserError(f"Cannot write in {config.data_dir}: {error.strerror}. {remedy}") from None
     free_gb = shutil.disk_usage(nearest).free / 1e9
-    if free_gb < _LEAST_FREE_GB:
+    if free_gb < config.min_free_gb:
         raise UserError(f"Only {free_gb:.1f} GB are free for data_dir. Free some space, or lower keep_days.")
     return f"{free_gb:.0f} GB free for {config.data_dir}"
 
 
-def _listener(config: Config) -> str:
-    host, port = config.listener.host, config.listener.port
+def _port(config: Config, section: str) -> str:
+    settings: Listener | Console = getattr(config, section)
+    host, port = settings.host, settings.port
+    if settings.tls:
+        server_context(settings.tls)
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE and is_occupied(config.data_dir):
             return f"amdnode is running, and {host}:{port} is open"
-        raise cannot_listen(host, port, error) from None
+        if section == "console" and not settings.model_fields_set:
+            return f"{host}:{port} is taken, so there will be no console until console.port is set"
+        raise cannot_listen(section, host, port, error) from None
     return f"{host}:{port} is free"
 
 
@@ -74,10 +94,38 @@ def _sender(sender: Sender) -> str:
 
 
 def _destination(config: Config, peer: Destination) -> str:
+    wanted = {name: label for kind, (name, label) in _RESULTS.items() if kind in peer.results}
+    return _offers(
+        config, peer, wanted | ({StorageCommitmentPushModel: "storage commitment"} if peer.commitment else {})
+    )
+
+
+def _archive(config: Config, archive: Archive) -> str:
+    return _offers(config, archive, {pull.FIND: "C-FIND", pull.retrieval(archive): f"C-{archive.retrieve.upper()}"})
+
+
+def _offers(config: Config, peer: Peer, wanted: Mapping[str, str]) -> str:
     title = config.listener.ae_title
-    association = associate(title, peer, [build_context(name) for name in _RESULTS])
+    association = associate(title, peer, [build_context(name) for name in wanted])
     accepted = {context.abstract_syntax for context in association.accepted_contexts}
     association.release()
-    if refused := [f"{kind} ({name})" for name, kind in _RESULTS.items() if name not in accepted]:
-        raise UserError(f"It answers, but does not accept {' or '.join(refused)}. Allow that there for {title}.")
-    return f"{peer.host}:{peer.port} answers, and accepts SEG and SR"
+    if refused := [f"{label} ({name})" for name, label in wanted.items() if name not in accepted]:
+        remedy = f"Allow that there for {title}, or take it out of this peer's settings."
+        raise UserError(f"It answers, but does not accept {' or '.join(refused)}. {remedy}")
+    return f"{peer.host}:{peer.port} answers, and accepts {', '.join(wanted.values())}"
+
+
+def _web_destination(destination: WebDestination) -> str:
+    """An empty store request shows that the path and the credentials are right, and stores nothing."""
+    with web_session(destination) as session:
+        headers = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=none'}
+        reply = web_request(session, "POST", f"{destination.url}/studies", data=b"--none--\r\n", headers=headers)
+    return f"{destination.url} answers (HTTP {reply.status_code} to an empty request)"
+
+
+def _cluster(config: Config) -> str:
+    try:
+        with closing(cluster_worker(config.analysis, load_protocol(config.analysis.protocols_dir))) as worker:
+            return f"{len(worker.fit_workers())} workers have this node's models"
+    except (OutOfService, OSError) as problem:
+        raise UserError(f"Cannot use the cluster: {problem}.") from None

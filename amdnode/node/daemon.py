@@ -1,75 +1,64 @@
-"""Wires listener, workers, outboxes and purging together. Timers wake the work up; the ledger holds the state."""
+"""The node as a process: it starts, reloads on SIGHUP, feeds systemd's watchdog, and drains on SIGTERM."""
 
 import os
-import threading
-from collections.abc import Callable
-from contextlib import ExitStack
-from datetime import UTC, datetime
-from functools import partial
+import queue
+import signal
+import time
+from contextlib import closing, suppress
+from pathlib import Path
 
 import structlog
-from apscheduler.executors.pool import ThreadPoolExecutor
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from amdnode import __version__
-from amdnode.config import Config
-from amdnode.grading.files import load_protocol
-from amdnode.nets.bundle import read_bundles
+from amdnode.config import load_config
+from amdnode.errors import UserError
 from amdnode.node import spool
-from amdnode.node.dispatch import Dispatcher
 from amdnode.node.ledger import Ledger
-from amdnode.node.listener import Listener
-from amdnode.node.outbox import Outbox
-from amdnode.worker import Worker
+from amdnode.node.service import Service
+from amdnode.node.systemd import notify, watchdog_seconds
 
 log = structlog.get_logger()
-_TICK_SECONDS = 0.25
-_PAUSE_AFTER_ERROR_SECONDS = 5
 
 
-def run(config: Config, stop: threading.Event) -> None:
-    """Serve until `stop` is set. Whatever is unfinished then is taken up again at the next start."""
+def run(config_file: Path) -> None:
+    """Whatever is unfinished at the end is taken up again at the next start."""
     os.umask(0o077)
-    read_bundles(config.analysis.models_dir)
-    protocol = load_protocol(config.analysis.protocols_dir)
-    with spool.occupy(config.data_dir), ExitStack() as cleanup:
-        ledger = Ledger(config.data_dir)
-        cleanup.callback(ledger.close)
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: signals.put(number))
+    config = load_config(config_file)
+    with spool.occupy(config.data_dir), closing(Ledger(config.data_dir)) as ledger:
         ledger.migrate()
-        listener = Listener(config, ledger)
-        dispatcher = Dispatcher(config, ledger, listener.transfers)
-        analysis = config.analysis
-        threads = max(1, (os.cpu_count() or 1) // analysis.workers)
-        workers = [
-            Worker(analysis.models_dir, threads, analysis.image_seconds, protocol) for _ in range(analysis.workers)
-        ]
-        outboxes = [Outbox(ledger, config.listener.ae_title, destination) for destination in config.destinations]
-
-        chores: list[tuple[Callable[[], bool | None], float]] = [
-            *((partial(dispatcher.analyse_next, worker.analyse), _TICK_SECONDS) for worker in workers),
-            *((outbox.deliver_due, _TICK_SECONDS) for outbox in outboxes),
-            (partial(spool.purge, ledger, config.keep_days), 3600 if config.keep_days >= 1 else 5),
-        ]
-        scheduler = BackgroundScheduler(timezone=UTC, executors={"default": ThreadPoolExecutor(len(chores))})
-        for chore, seconds in chores:
-            timing = {"seconds": seconds, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
-            scheduler.add_job(_repeat, "interval", (chore, stop), coalesce=True, **timing)
-        scheduler.start()
-        cleanup.callback(scheduler.shutdown)
-        for worker in workers:
-            cleanup.callback(worker.close)
-        cleanup.callback(stop.set)
-        listener.start()
-        cleanup.callback(listener.stop)
-        log.info("listening", version=__version__, **config.listener.model_dump())
-        stop.wait()
+        service = Service(config, ledger)
+        try:
+            service.apply(config)
+            log.info(
+                "listening", version=__version__, **config.listener.model_dump(exclude={"tls"}), shadow=config.shadow
+            )
+            notify("READY=1")
+            while _watch(service, signals) == signal.SIGHUP:
+                _reload(service, config_file)
+        finally:
+            notify("STOPPING=1")
+            service.drain()
     log.info("stopped")
 
 
-def _repeat(chore: Callable[[], bool | None], stop: threading.Event) -> None:
+def _watch(service: Service, signals: queue.SimpleQueue[int]) -> int:
+    """Until a signal comes."""
+    while True:
+        if faults := service.faults():
+            log.error("unhealthy", faults=faults)
+        notify(f"STATUS={'; '.join(service.troubles()) or 'Healthy'}", *([] if faults else ["WATCHDOG=1"]))
+        with suppress(queue.Empty):
+            return signals.get(timeout=watchdog_seconds())
+
+
+def _reload(service: Service, config_file: Path) -> None:
+    notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
     try:
-        while not stop.is_set() and chore():
-            pass
-    except Exception:  # a full disk, say: the ledger still holds the work
-        log.exception("will try again")
-        stop.wait(_PAUSE_AFTER_ERROR_SECONDS)
+        service.apply(load_config(config_file))
+        log.info("reloaded")
+    except UserError as error:
+        log.error("reload failed; the old config stays", problem=str(error))
+    notify("READY=1")

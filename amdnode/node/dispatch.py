@@ -5,23 +5,28 @@ from collections.abc import Callable
 
 import structlog
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from amdnode.config import Config
 from amdnode.grading.referral import Referral
+from amdnode.node import worklist
+from amdnode.node.filing import file_product
 from amdnode.node.ledger import Ledger
 from amdnode.node.listener import Transfer
-from amdnode.node.schema import Delivery, Result, Revision, Study
+from amdnode.node.schema import Study
 from amdnode.node.spool import RESULTS
-from amdnode.revision import Predecessor
-from amdnode.worker import AnalysisFailed, Job, Product
+from amdnode.node.visits import known_visits
+from amdnode.revision import USUAL_KINDS, Order, Predecessor
+from amdnode.worker import AnalysisFailed, Job, OutOfService, Product
 
 log = structlog.get_logger()
-_LONGEST_WAIT_SECONDS = 600
+MOST_TRIES = 3
+_LONGEST_WAIT_SECONDS = 60
 
 
 class Dispatcher:
     def __init__(self, config: Config, ledger: Ledger, transfers: Callable[[], list[Transfer]]) -> None:
-        self._config, self._ledger, self._transfers = config, ledger, transfers
+        self.config, self._ledger, self._transfers = config, ledger, transfers
         self._born = ledger.clock()
         self._claimed: set[int] = set()
         self._lock = threading.Lock()
@@ -32,16 +37,17 @@ class Dispatcher:
             return False
         try:
             with self._ledger.reading() as session:
-                study = session.get_one(Study, study_id)
+                if not (study := session.get(Study, study_id)):
+                    return True
                 files = [self._ledger.data_dir / instance.file for instance in study.instances if instance.file]
-                job = Job(files, self._ledger.data_dir / RESULTS, _predecessor(study))
+                job = Job(files, self._ledger.data_dir / RESULTS, self._order(session, study))
             started = self._ledger.clock()
             try:
                 product = analyse(job)
             except AnalysisFailed as failure:
-                self._note_failure(study_id, str(failure))
+                self._note_failure(study, failure)
             else:
-                filed = self._file(study_id, study.arrivals, product)
+                filed = self._file(study, job, product)
                 seconds = round(self._ledger.clock() - started, 2)
                 log.info("analysed", study=study.uid, outcome=filed, seconds=seconds)
         finally:
@@ -49,15 +55,21 @@ class Dispatcher:
         return True
 
     def _claim(self) -> int | None:
-        quiet = self._config.listener.quiet_seconds
+        quiet = self.config.listener.quiet_seconds
         # In this order: a transfer that ends between the two looks is then already in the ledger.
         transfers, now = self._transfers(), self._ledger.clock()
         if now < self._born + quiet:
             return None  # a sender that was cut off by a restart gets its quiet time again
-        due = select(Study.id, Study.uid, Study.last_arrival).filter_by(waiting=True)
-        due = due.where(Study.last_arrival <= now - quiet, Study.retry_at <= now).order_by(Study.last_arrival)
-        with self._lock, self._ledger.reading() as session:
-            for study_id, uid, last_arrival in session.execute(due):
+        due = select(Study.id, Study.uid, Study.last_arrival).filter_by(waiting=True, set_aside=False)
+        due = due.where(Study.last_arrival <= now - quiet, Study.retry_at <= now).order_by(
+            Study.turn, Study.last_arrival
+        )
+        with (
+            self._lock,
+            self._ledger.reading() as session,
+            session.execute(due, execution_options={"yield_per": 8}) as rows,
+        ):
+            for study_id, uid, last_arrival in rows:
                 growing = any(
                     transfer.study_uid == uid or (not transfer.study_uid and transfer.started <= last_arrival + quiet)
                     for transfer in transfers
@@ -67,48 +79,46 @@ class Dispatcher:
                     return study_id
         return None
 
-    def _file(self, study_id: int, arrivals: int, product: Product) -> str:
-        """Record an analysis. Its objects are kept, and queued, only if an eye image is new or changed."""
-        reasons = {item["sop_instance_uid"]: item["reason"] for item in product.summary["declined"]}
-        with self._ledger.writing() as session:
-            study = session.get_one(Study, study_id)
-            outcome = "overtaken by a later image"
-            if study.arrivals == arrivals:
-                reported = {instance.uid: instance.digest for instance in study.instances}
-                for instance in study.instances:
-                    if instance.file:
-                        instance.digest = product.digests.get(instance.uid)
-                        instance.declined = reasons.get(instance.uid)
-                study.waiting, study.failures, study.problem = False, 0, None
-                outcome = "nothing new" if study.revisions else "no eye image"
-                if product.objects and not product.digests.items() <= reported.items():
-                    study.revisions.append(self._revision(product))
-                    return f"revision {product.summary['revision']}"
-        for written in product.objects:
-            written.path.unlink()
-        return outcome
+    def _order(self, session: Session, study: Study) -> Order:
+        kinds = frozenset(kind for one in self.config.recipients for kind in one.results) or USUAL_KINDS
+        visits = known_visits(session, {instance.patient_id for instance in study.instances})
+        return Order(frozenset() if study.backfill else kinds, _predecessor(study), visits)
 
-    def _revision(self, product: Product) -> Revision:
-        results = [
-            Result(
-                modality=written.modality,
-                class_uid=written.class_uid,
-                uid=written.uid,
-                series_uid=written.series_uid,
-                file=f"{RESULTS}/{written.path.name}",
-                deliveries=[Delivery(destination=destination.key) for destination in self._config.destinations],
-            )
-            for written in product.objects
-        ]
-        summary = product.summary
-        return Revision(number=summary["revision"], created=self._ledger.clock(), summary=summary, results=results)
+    def _file(self, analysed: Study, job: Job, product: Product) -> str:
+        """Its objects are kept only if they make a new revision."""
+        kept = False
+        try:
+            with self._ledger.writing() as session:
+                if not (study := _unchanged(session, analysed)):
+                    return "overtaken by a later image"
+                is_new = file_product(session, study, job, product, self.config, self._ledger.clock())
+                outcome = "back-filled" if study.backfill else "nothing new" if study.revisions else "no eye image"
+            kept = is_new
+            return f"revision {product.summary['revision']}" if is_new else outcome
+        finally:
+            for written in () if kept else product.objects:
+                written.path.unlink(missing_ok=True)
 
-    def _note_failure(self, study_id: int, problem: str) -> None:
+    def _note_failure(self, analysed: Study, failure: AnalysisFailed) -> None:
+        now = self._ledger.clock()
         with self._ledger.writing() as session:
-            study = session.get_one(Study, study_id)
-            study.failures, study.problem = study.failures + 1, problem
-            study.retry_at = self._ledger.clock() + min(2 ** min(study.failures, 16), _LONGEST_WAIT_SECONDS)
-        log.error("analysis will be tried again", study=study.uid, problem=problem)
+            if not (study := _unchanged(session, analysed)):
+                return
+            study.failures, study.problem = study.failures + 1, str(failure)
+            study.retry_at = now + min(2 ** min(study.failures, 16), _LONGEST_WAIT_SECONDS)
+            study.strikes += not isinstance(failure, OutOfService)
+            study.set_aside = study.strikes >= MOST_TRIES
+            if study.set_aside and not study.backfill:
+                worklist.enter(study, worklist.REVIEW, self.config.graders, now)
+        log.error(
+            "set aside" if study.set_aside else "analysis will be tried again", study=study.uid, problem=str(failure)
+        )
+
+
+def _unchanged(session: Session, analysed: Study) -> Study | None:
+    """None if an image has arrived meanwhile, or the patient was forgotten."""
+    query = select(Study).filter_by(uid=analysed.uid, arrivals=analysed.arrivals, last_arrival=analysed.last_arrival)
+    return session.scalar(query)
 
 
 def _predecessor(study: Study) -> Predecessor | None:

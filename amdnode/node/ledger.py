@@ -5,14 +5,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sqlalchemy import URL, create_engine, event, text
 from sqlalchemy.orm import Session
 
 from amdnode.errors import UserError
+from amdnode.node.schema import Event
 
 FILE_NAME = "ledger.sqlite"
+FORMAT = "2"
 
 
 class Ledger:
@@ -28,7 +31,15 @@ class Ledger:
     def existing(cls, data_dir: Path) -> "Ledger":
         if not (data_dir / FILE_NAME).exists():
             raise UserError(f"{data_dir} holds no ledger yet. `amdnode serve` makes one; is data_dir the right folder?")
-        return cls(data_dir)
+        ledger = cls(data_dir)
+        with ledger.reading() as session:
+            if session.scalar(text("SELECT version_num FROM alembic_version")) != FORMAT:
+                raise UserError(f"The ledger in {data_dir} is of another amdnode version. Restart `amdnode serve`.")
+        return ledger
+
+    def event(self, action: str, who: str, study_uid: str | None, object_uid: str | None = None) -> Event:
+        """An entry for the audit trail, to add to the transaction that does what it tells of."""
+        return Event(time=self.clock(), action=action, who=who, study_uid=study_uid, object_uid=object_uid)
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
@@ -54,6 +65,11 @@ class Ledger:
             except util.CommandError:
                 raise UserError(f"The ledger in {self.data_dir} is from a newer amdnode. Upgrade amdnode.") from None
 
+    def drop_old_pages(self) -> bool:
+        """Empty the write-ahead log, which still holds what was deleted. False if a reader is in the way."""
+        with self._writer, self._engine.connect() as connection:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -64,6 +80,10 @@ class Ledger:
             yield session
 
 
+def timestamp(seconds: float | None) -> str | None:
+    return datetime.fromtimestamp(seconds, UTC).astimezone().isoformat(timespec="seconds") if seconds else None
+
+
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    for setting in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for setting in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {setting}")

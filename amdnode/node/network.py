@@ -1,14 +1,18 @@
 """pynetdicom, with its unsafe and slow defaults overridden."""
 
 import socket
+from collections.abc import Sequence
+from typing import Any
 
 from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext, build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import AddressInformation
 
 from amdnode import __version__
-from amdnode.config import Destination
+from amdnode.config import Peer
+from amdnode.tls import client_context
 
 SILENCE_SECONDS = 60
 _CONNECT_SECONDS = 10
@@ -37,22 +41,29 @@ def tune_socket(event: evt.Event) -> None:
         connection.settimeout(SILENCE_SECONDS)
 
 
-def associate(title: str, peer: Destination, contexts: list[PresentationContext]) -> Association:
+def associate(
+    title: str, peer: Peer, contexts: list[PresentationContext], handlers: Sequence[Any] = (), roles: Sequence[Any] = ()
+) -> Association:
     """An association that the peer answered. If it took none of the contexts, it is already closed."""
     where = f"{peer.ae_title} at {peer.host}:{peer.port}"
     try:
+        address = AddressInformation(peer.host, peer.port).address
         association = application_entity(title).associate(
-            peer.host,
+            address,
             peer.port,
             [*contexts, build_context(Verification)],
             peer.ae_title,
+            bind_address=("::" if ":" in address else "0.0.0.0", 0),
             max_pdu=_PDU_BYTES,
-            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
+            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket), *handlers],
+            ext_neg=list(roles),
+            tls_args=(client_context(peer.tls), peer.host) if peer.tls else None,
         )
     except OSError:
         raise Unreachable(f"the host name of {where} does not resolve; check the destination's host") from None
     if association.is_rejected:
         raise Unreachable(f"{where} rejected the association; check its AE title, and that it knows {title}")
     if not association.is_established and not association.rejected_contexts:
-        raise Unreachable(f"{where} does not answer; check that it is running, its host and port, and any firewall")
+        suspects = "both sides' TLS certificates" if peer.tls else "any firewall"
+        raise Unreachable(f"{where} does not answer; check that it is running, its host and port, and {suspects}")
     return association

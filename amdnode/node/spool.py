@@ -1,8 +1,8 @@
-"""The files in the data folder: storing what arrives, and purging what is done with."""
+"""The files in the data folder: holding the folder, and purging what is done with."""
 
 import fcntl
 import os
-import uuid
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,8 +31,8 @@ def occupy(data_dir: Path) -> Iterator[None]:
     with _lock(data_dir, fcntl.LOCK_EX) as held:
         if not held:
             raise UserError(f"Another amdnode is serving from {data_dir}. Stop it, or use another data_dir.")
-        for partial in (data_dir / INCOMING).iterdir():
-            partial.unlink()
+        shutil.rmtree(data_dir / INCOMING)
+        (data_dir / INCOMING).mkdir()
         sync(data_dir)
         yield
 
@@ -44,27 +44,8 @@ def is_occupied(data_dir: Path) -> bool:
         return not held
 
 
-def store(ledger: Ledger, received: Path, study_uid: str, instance_uid: str) -> None:
-    """On return the file is on the disk and in the ledger. No name comes from the sender."""
-    name = f"{SPOOL}/{uuid.uuid4().hex}.dcm"
-    path = received.rename(ledger.data_dir / name)
-    sync(path, path.parent)
-    with ledger.writing() as session:
-        study = session.scalar(select(Study).filter_by(uid=study_uid)) or Study(uid=study_uid, arrivals=0)
-        study.last_arrival, study.waiting, study.on_disk, study.retry_at = ledger.clock(), True, True, 0
-        study.arrivals += 1
-        session.add(study)
-        session.flush()
-        key = {"study_id": study.id, "uid": instance_uid}
-        instance = session.scalar(select(StoredInstance).filter_by(**key)) or StoredInstance(**key)
-        superseded, instance.file, instance.arrival = instance.file, name, study.arrivals
-        session.add(instance)
-    if superseded:
-        (ledger.data_dir / superseded).unlink(missing_ok=True)
-
-
 def purge(ledger: Ledger, keep_days: float) -> None:
-    """Remove the files of studies that are old enough, analysed, and delivered to every destination."""
+    """Remove the files of studies that are old enough, analysed, and safe with every destination."""
     cutoff = ledger.clock() - keep_days * _DAY
     finished = select(Study.id).filter_by(on_disk=True, waiting=False).where(Study.last_arrival <= cutoff)
     with ledger.reading() as session:
@@ -75,13 +56,16 @@ def purge(ledger: Ledger, keep_days: float) -> None:
                 continue
             study = session.get_one(Study, study_id)
             results = [result for revision in study.revisions for result in revision.results]
-            if any(delivery.state != SENT for result in results for delivery in result.deliveries):
+            if any(
+                delivery.state != SENT or delivery.uncommitted for result in results for delivery in result.deliveries
+            ):
                 continue
             holders: list[StoredInstance | Result] = [*study.instances, *results]
             files = [holder.file for holder in holders if holder.file]
             for holder in holders:
                 holder.file = None
             study.on_disk = False
+            session.add(ledger.event("purged", "amdnode", study.uid))
         for name in files:
             (ledger.data_dir / name).unlink(missing_ok=True)
         log.info("purged", study=study.uid, files=len(files))

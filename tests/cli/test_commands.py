@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 
+import numpy as np
 from PIL import Image
 from pydicom import dcmread
 
@@ -29,7 +30,7 @@ def test_analyze_prints_a_json_line_a_study_and_survives_files_that_are_not_dico
     assert {"grade", "score", "referable_score", "abstain"} <= eye["retinopathy"].keys()
     assert (eye["laterality"], eye["maculopathy"]["grade"]) == ("L", "M0")
     written = (tmp_path / "out" / f"study-{scan.StudyInstanceUID}").iterdir()
-    assert {dcmread(path).Modality for path in written} == {"SEG", "SR"}
+    assert {dcmread(path).Modality for path in written} == {"SEG", "SR", "DOC"}
 
 
 def test_analyze_keeps_a_uid_out_of_paths_and_markup(tmp_path, recwarn):
@@ -46,7 +47,7 @@ def test_analyze_with_nothing_to_analyse_fails_and_says_what_to_do(tmp_path):
 
 
 def test_check_names_each_fault_and_its_fix(tmp_path):
-    config = write_config(tmp_path, free_port(), extra='analysis.models_dir = "nowhere"')
+    config = write_config(tmp_path, free_port(), analysis={"models_dir": "nowhere"})
     (tmp_path / "data").touch()
     with socket.create_server(("127.0.0.1", load_config(config).listener.port)):
         result = amdnode("check", "--config", config)
@@ -54,6 +55,34 @@ def test_check_names_each_fault_and_its_fix(tmp_path):
     failed = [line.split(":")[0][6:] for line in result.stdout.splitlines() if line.startswith("FAIL")]
     assert failed == ["models", "disk", "listener", "destination PACS"]
     assert "Change listener.host or listener.port" in result.stdout
+
+
+def test_init_writes_a_config_that_loads_and_never_replaces_one(tmp_path):
+    path = tmp_path / "etc" / "amdnode.toml"
+    assert [amdnode("init", "--config", path).returncode for _ in range(2)] == [0, 1]
+    assert load_config(path).destinations[0].port == 4242
+    assert path.stat().st_mode & 0o007 == 0
+
+
+def test_analyze_compares_a_patients_studies_in_the_order_of_their_dates(tmp_path):
+    images = [factory.line(StudyDate=day) for day in ("20260101", "20240101", "20250101")]
+    result = amdnode("analyze", *factory.save(tmp_path, *images), "--out", tmp_path / "out", "--json", "--images")
+    courses = [json.loads(line)["eyes"][0]["change"] for line in result.stdout.splitlines()]
+    dates = [[one["date"][:4] for course in own for one in course["earlier"]] for own in courses]
+    assert dates == [[], ["2024"], ["2024", "2025"]]
+    assert len(list(tmp_path.glob("out/*/OT-*.dcm"))) == 3
+
+
+def test_explain_saves_layers_and_an_activation_map_that_lies_on_the_lesions(tmp_path):
+    result = amdnode("explain", *factory.save(tmp_path, factory.scan()), "--out", tmp_path, "--bscan", 3)
+    assert result.returncode == 0, result.stderr
+    layers = np.load(tmp_path / "scan-1/layers.npz")
+    assert (layers["ilm"] <= layers["rpe"]).all()
+    assert layers["bm"].shape == (5, 512)
+    picture = np.asarray(Image.open(tmp_path / "scan-1/activation-003.png"), int)
+    row, column = np.unravel_index((picture[..., 0] - picture[..., 2]).argmax(), (496, 512))
+    assert 240 < row < 300
+    assert 140 < column < 345
 
 
 def test_a_missing_config_is_one_line_and_no_traceback(tmp_path):
@@ -72,7 +101,7 @@ def test_the_demo_gets_reports_and_an_overlay_back(tmp_path):
     assert "synthetic" in result.stderr
     assert "intermediate" in result.stdout
     saved = sorted(path.name.split("-")[0] + path.suffix for path in (tmp_path / "demo-results").iterdir())
-    assert saved == ["SEG.dcm", "SEG.png", "SR.dcm", "SR.dcm"]
+    assert saved == ["DOC.dcm", "DOC.dcm", "DOC.pdf", "DOC.pdf", "SEG.dcm", "SEG.png", "SR.dcm", "SR.dcm"]
 
 
 def test_the_demo_takes_jpeg_png_and_dicom(tmp_path):

@@ -7,6 +7,5 @@ from tests.node.harness import Bench
 
 @pytest.fixture
 def bench(tmp_path):
-    bench = Bench(tmp_path)
-    with closing(bench.ledger):
+    with closing(Bench(tmp_path)) as bench:
         yield bench

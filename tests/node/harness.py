@@ -1,56 +1,84 @@
 """A real `amdnode serve`, and a ledger on a clock that tests turn."""
 
 import json
+import os
 import subprocess
 import time
+from pathlib import Path
 
 from amdnode.config import load_config
 from amdnode.demo.pacs import free_port, send
-from amdnode.node import spool
+from amdnode.ingest.header import Instance
+from amdnode.node import intake, spool
+from amdnode.node.dispatch import Dispatcher
 from amdnode.node.ledger import Ledger
 from amdnode.node.overview import overview
 from amdnode.report.common import new_uid
 from amdnode.worker import Product, Written
-from tests.tools import AMDNODE, wait_for
+from tests.factory import item
+from tests.tools import AMDNODE, amdnode, wait_for
 
 
-def write_config(folder, pacs_port, quiet_seconds=1, extra=""):
-    (folder / "node.toml").write_text(f"""
-        data_dir = "data"
-        {extra}
-        listener = {{ port = {free_port()}, quiet_seconds = {quiet_seconds} }}
-        senders = [
-            {{ ae_title = "PACS", host = "127.0.0.1" }},
-            {{ ae_title = "CAMERA", host = "localhost" }},
-            {{ ae_title = "ELSEWHERE", host = "127.0.0.2" }},
-        ]
-        destinations = [{{ ae_title = "PACS", host = "127.0.0.1", port = {pacs_port} }}]
-    """)
+def peer(port, **settings):
+    return {"ae_title": "PACS", "host": "127.0.0.1", "port": port, **settings}
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(entry)}" for key, entry in value.items()) + "}"
+    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def write_config(folder, pacs_port, quiet_seconds=1, listener=None, console=None, **settings):
+    senders = {"PACS": "127.0.0.1", "CAMERA": "localhost", "ELSEWHERE": "127.0.0.2"}
+    settings = {
+        "data_dir": "data",
+        "min_free_gb": 0,
+        "listener": {"port": free_port(), "quiet_seconds": quiet_seconds} | (listener or {}),
+        "console": {"port": free_port()} | (console or {}),
+        "senders": [{"ae_title": title, "host": host} for title, host in senders.items()],
+        "destinations": [peer(pacs_port)],
+    } | settings
+    (folder / "node.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
     return folder / "node.toml"
 
 
+def children(pid):
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+
+
+def workers(pid):
+    return [child for child in children(pid) if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes()]
+
+
 class Node:
-    def __init__(self, folder, pacs_port, **settings):
+    def __init__(self, folder, pacs_port, wrapper=(), environment=None, **settings):
         self.config_file, self.log = write_config(folder, pacs_port, **settings), folder / "node.log"
         self.config = load_config(self.config_file)
         self.port, self.data_dir = self.config.listener.port, self.config.data_dir
+        self.url = f"http://127.0.0.1:{self.config.console.port}"
+        self._command = [*wrapper, *AMDNODE, "serve", "--config", self.config_file]
+        self._environment = os.environ | (environment or {})
         self.start()
         self.ledger = Ledger(self.data_dir)
 
     def start(self):
         with self.log.open("a") as log:
-            starts = len(self.events("listening"))
-            self.process = subprocess.Popen([*AMDNODE, "serve", "--config", self.config_file], stderr=log, stdout=log)
-        wait_for(lambda: len(self.events("listening")) > starts or self.process.poll() is not None)
+            starts = self.log.read_text().count('"listening"')
+            self.process = subprocess.Popen(self._command, stderr=log, stdout=log, env=self._environment)
+        wait_for(lambda: self.log.read_text().count('"listening"') > starts or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
 
     def close(self):
         self.ledger.close()
         self.process.terminate()
-        assert self.process.wait(60) == 0
+        assert self.process.wait(100) == 0
 
     def send(self, *objects):
         assert send(objects, self.port) == [0] * len(objects)
+
+    def command(self, *arguments):
+        return amdnode(*arguments, "--config", self.config_file)
 
     def events(self, name):
         lines = [json.loads(line) for line in self.log.read_text().splitlines() if line[:1] + line[-1:] == "{}"]
@@ -59,41 +87,54 @@ class Node:
     def status(self):
         return overview(self.ledger, self.config)
 
-    def settle(self):
+    def settle(self, seconds=300):
         def idle():
             status = self.status()
-            return not status["waiting"] and not status["destinations"][0]["pending"] and status
+            return not status["waiting"] and not any(row["pending"] for row in status["destinations"]) and status
 
-        return wait_for(idle, 300)
+        return wait_for(idle, seconds)
 
 
 class Bench:
     """The ledger and spool with no daemon around them."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
         self.now, self.pacs_port = time.time(), free_port()
-        self.config_file = write_config(folder, self.pacs_port, quiet_seconds=30)
+        self.config_file = write_config(folder, self.pacs_port, quiet_seconds=30, **settings)
         self.config = load_config(self.config_file)
         with spool.occupy(self.config.data_dir):
             self.ledger = Ledger(self.config.data_dir, lambda: self.now)
             self.ledger.migrate()
-        self.jobs = []
+        self.dispatcher = Dispatcher(self.config, self.ledger, list)
+        self.jobs, self.visits, self.referral = [], {}, "urgent"
 
-    def receive(self, study="1.1", instance="1.1.1", pixels="first"):
+    def receive(self, study="1.1", instance="1.1.1", pixels="first", backfill=False, **attributes):
         path = self.config.data_dir / spool.INCOMING / "part"
         path.write_text(f"{instance} {pixels}")
-        spool.store(self.ledger, path, study, instance)
+        header = item(StudyInstanceUID=study, SOPInstanceUID=instance, **attributes)
+        intake.store(self.ledger, Instance(path, header), "PACS", backfill=backfill)
 
     def analyse(self, job):
         """Stands in for a worker: each file's text is its UID and its digest."""
         self.jobs.append(job)
-        report = Written(job.out / f"{new_uid()}.dcm", "SR", "1.2", new_uid(), new_uid())
-        report.path.write_text("report")
-        summary = {"revision": job.predecessor.revision + 1 if job.predecessor else 1, "referral": "urgent"}
-        return Product(summary | {"declined": []}, [report], dict(path.read_text().split() for path in job.files))
+        digests, earlier = dict(path.read_text().split() for path in job.files), job.order.predecessor
+        reports = [Written(job.out / f"{new_uid()}.dcm", "SR", "1.2", new_uid(), new_uid())] * bool(job.order.kinds)
+        for report in reports:
+            report.path.write_text("report")
+        summary = {"revision": earlier.revision + 1 if earlier else 1, "referral": self.referral}
+        return Product(summary | {"declined": [], "eyes": []}, reports, digests, self.visits.get(min(digests)))
+
+    def work(self):
+        """Until nothing is left to analyse."""
+        while self.status()["waiting"]:
+            self.now += 31
+            self.dispatcher.analyse_next(self.analyse)
 
     def files(self, folder):
         return list((self.config.data_dir / folder).iterdir())
 
     def status(self):
         return overview(self.ledger, self.config)
+
+    def close(self):
+        self.ledger.close()

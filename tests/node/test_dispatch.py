@@ -1,5 +1,7 @@
 """When a study is analysed, when it gets a new revision, and when its files may go."""
 
+import alembic.command
+import alembic.config
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -9,9 +11,11 @@ from amdnode.errors import UserError
 from amdnode.grading.referral import Referral
 from amdnode.node import spool
 from amdnode.node.dispatch import Dispatcher
+from amdnode.node.ledger import Ledger
 from amdnode.node.listener import Transfer
+from amdnode.node.overview import retry
 from amdnode.node.schema import PENDING, REFUSED, SENT, Delivery, Table
-from amdnode.worker import AnalysisFailed
+from amdnode.worker import AnalysisFailed, OutOfService
 
 DAY = 86400
 
@@ -82,9 +86,40 @@ def test_a_failing_study_backs_off_shows_in_status_and_holds_up_no_other(bench, 
     bench.receive("2.2", "2.2.1")
     after(31, failing)
     assert [after(0), after(0)] == [True, False]
-    assert bench.status()["failing"] == [{"study": "1.1", "tries": 1, "problem": "No space left on device"}]
+    assert bench.status()["failing"] == [
+        {"study": "1.1", "tries": 1, "set_aside": False, "problem": "No space left on device"}
+    ]
     assert after(3)
     assert (bench.status()["failing"], len(bench.status()["results"])) == ([], 2)
+
+
+@pytest.mark.parametrize(("failure", "set_aside"), [(AnalysisFailed, 1), (OutOfService, 0)])
+def test_a_study_that_keeps_failing_is_set_aside_for_a_person_unless_the_machine_is_at_fault(
+    bench, after, failure, set_aside
+):
+    def failing(_job):
+        raise failure("no")
+
+    bench.receive()
+    assert sum(after(100, failing) for _ in range(10)) == (3 if set_aside else 10)
+    assert (bench.status()["set_aside"], bench.status()["listed"]["review"]) == (set_aside, set_aside)
+    bench.now += 999 * DAY
+    spool.purge(bench.ledger, 30)
+    assert retry(bench.ledger, bench.config, None) == (1, 0)
+    assert after(0)
+    assert len(bench.status()["results"]) == 1
+
+
+def test_in_shadow_mode_nothing_is_queued_and_a_resend_afterwards_is_reported(bench):
+    live = bench.config
+    bench.dispatcher.config = live.model_copy(update={"shadow": True})
+    bench.receive()
+    bench.work()
+    assert (len(bench.files(spool.RESULTS)), bench.status()["destinations"][0]["pending"]) == (1, 0)
+    bench.dispatcher.config = live
+    bench.receive()
+    bench.work()
+    assert bench.status()["destinations"][0]["pending"] == 1
 
 
 @pytest.mark.parametrize(
@@ -117,7 +152,7 @@ def test_after_a_purge_a_resend_is_nothing_new_and_a_late_image_knows_what_is_go
     assert len(bench.status()["results"]) == 1
     bench.receive(instance="1.1.2")
     after(31)
-    earlier = bench.jobs[-1].predecessor
+    earlier = bench.jobs[-1].order.predecessor
     assert (earlier.revision, earlier.purged_images, earlier.referral) == (1, 1, Referral.URGENT)
     assert len(bench.status()["results"]) == 2
 
@@ -126,6 +161,31 @@ def test_the_migrations_build_the_schema_and_the_ledger_is_durable(bench):
     with bench.ledger.reading() as session:
         assert compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []
         assert [session.scalar(text(f"PRAGMA {name}")) for name in ("journal_mode", "synchronous")] == ["wal", 2]
+
+
+def test_a_ledger_of_format_1_opens_whole(tmp_path):
+    ledger, settings = Ledger(tmp_path), alembic.config.Config()
+    settings.set_main_option("script_location", "amdnode.node:migrations")
+    rows = {
+        "studies": "1, '1.1', 5.0, 1, 0, 1, 0, 0.0, NULL",
+        "instances": "1, 1, '1.1.1', 1, 'spool/a.dcm', 'digest', NULL",
+        "revisions": """1, 1, 1, 6.0, '{"referral": "urgent"}'""",
+        "results": "1, 1, 'SR', '1.2', '1.3', '1.4', 'results/b.dcm'",
+        "deliveries": "1, 1, 'PACS', 'pending', 2, 0, 6.0, 9.0, 'down'",
+    }
+    with ledger.writing() as session:
+        settings.attributes["connection"] = session.connection()
+        alembic.command.upgrade(settings, "1")
+        for table, values in rows.items():
+            session.connection().exec_driver_sql(f"INSERT INTO {table} VALUES ({values})")
+        before = {table: session.execute(text(f"SELECT * FROM {table}")).one()._asdict() for table in rows}
+    with pytest.raises(UserError, match="another amdnode version"):
+        Ledger.existing(tmp_path)
+    ledger.migrate()
+    with Ledger.existing(tmp_path).reading() as session:
+        for table, old in before.items():
+            assert old.items() <= session.execute(text(f"SELECT * FROM {table}")).one()._asdict().items()
+        assert session.get_one(Delivery, 1).result.revision.study.set_aside is False
 
 
 def test_a_ledger_from_a_newer_version_is_refused(bench):

@@ -1,10 +1,7 @@
 """The main job: a real Orthanc routes real images to the node, and routes everything that it gets back, too."""
 
 import json
-import subprocess
 from contextlib import closing
-from urllib.error import URLError
-from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
@@ -14,47 +11,15 @@ from amdnode.demo.overlay import masks_by_frame
 from amdnode.demo.pacs import free_port
 from amdnode.fundus.analysis import analyse_photograph
 from amdnode.fundus.survey import survey_photograph
-from amdnode.lesions import ELEVATION
 from amdnode.pictures import read_picture
 from amdnode.training import references
 from amdnode.training.tables import read_corpus
 from tests import factory
 from tests.node.harness import Node
-from tests.tools import ROOT, assert_valid, program, shared, wait_for
+from tests.peers import Orthanc
+from tests.tools import assert_valid, program, shared, wait_for
 
 BONN_SPACING_MM = (0.0894, 0.003872, 0.011182)
-
-
-class Orthanc:
-    def __init__(self, folder, dicom_port, node_port):
-        self.port = free_port()
-        settings = {
-            "StorageDirectory": str(folder / "orthanc"),
-            "HttpPort": self.port,
-            "DicomAet": "PACS",
-            "DicomPort": dicom_port,
-            "DicomModalities": {"amdnode": ["AMDNODE", "127.0.0.1", node_port]},
-            "LuaScripts": [str(ROOT / "deploy/orthanc-route.lua")],
-        }
-        (folder / "orthanc.json").write_text(json.dumps(settings))
-        self.process = subprocess.Popen([program("Orthanc"), folder / "orthanc.json"], stderr=subprocess.DEVNULL)
-
-    def call(self, path, body=None):
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self.port}/{path}", body) as reply:
-            return reply.read()
-
-    def list(self, kind):
-        return json.loads(self.call(kind))
-
-    def is_up(self):
-        try:
-            return self.call("system")
-        except URLError:
-            return False
-
-    def close(self):
-        self.process.kill()
-        self.process.wait()
 
 
 @pytest.fixture
@@ -63,9 +28,8 @@ def peers(tmp_path):
     port = free_port()
     with (
         closing(Node(tmp_path, port, quiet_seconds=5)) as node,
-        closing(Orthanc(tmp_path, port, node.port)) as orthanc,
+        closing(Orthanc(tmp_path, port, node.port, routes=True)) as orthanc,
     ):
-        wait_for(orthanc.is_up)
         yield node, orthanc
 
 
@@ -85,12 +49,12 @@ def test_orthanc_routes_a_real_study_and_gets_seg_and_sr_back_with_no_loop(peers
     paths = factory.save(tmp_path, *photographs, volume)
     sources = {json.loads(orthanc.call("instances", path.read_bytes()))["ID"] for path in paths}
 
-    wait_for(lambda: len(node.events("own result dropped")) == 4, 300)
+    wait_for(lambda: len(node.events("own result dropped")) == 5, 300)
     (study_id,) = orthanc.list("studies")
     orthanc.call("modalities/amdnode/store", study_id.encode())
     status = node.settle()
     assert [event["outcome"] for event in node.events("analysed")][-1] == "nothing new"
-    assert (len(status["results"]), status["destinations"][0]["sent"], len(orthanc.list("instances"))) == (1, 4, 7)
+    assert (len(status["results"]), status["destinations"][0]["sent"], len(orthanc.list("instances"))) == (1, 5, 8)
 
     results = {}
     for instance in set(orthanc.list("instances")) - sources:
@@ -98,7 +62,9 @@ def test_orthanc_routes_a_real_study_and_gets_seg_and_sr_back_with_no_loop(peers
         path.write_bytes(orthanc.call(f"instances/{instance}/file"))
         assert_valid(path)
         result = dcmread(path)
-        results[result.SourceImageSequence[0].ReferencedSOPInstanceUID if result.Modality == "SEG" else "SR"] = result
+        results[
+            result.SourceImageSequence[0].ReferencedSOPInstanceUID if result.Modality == "SEG" else result.Modality
+        ] = result
     groups = factory.content(results["SR"])
     assert groups["Right eye: AMD stage (Beckman)"]["Chance of any of this disease"][0] > 90
     assert "No referral" not in groups["Right eye"]["Referral"] + groups["Left eye"]["Referral"]
@@ -113,5 +79,7 @@ def test_orthanc_routes_a_real_study_and_gets_seg_and_sr_back_with_no_loop(peers
     drawn = np.zeros(volume.pixel_array.shape, bool)
     for (_, frame), masks in masks_by_frame(results[volume.SOPInstanceUID]).items():
         drawn[frame - 1] = masks.get(1, False)
-    expert = np.stack([references.outlines(row, volume.Rows)[ELEVATION] for row in bonn])
-    assert 2 * (drawn & expert).sum() / (drawn.sum() + expert.sum()) > 0.4
+    rpe, bm = (np.array([references.layer(row, name) for row in bonn]) for name in ("rpe", "bm"))
+    expert = references.drusen_from_layers(rpe, bm, volume.Rows)
+    assert 2 * (drawn & expert).sum() / (drawn.sum() + expert.sum()) > 0.65
+    assert drawn.sum() == pytest.approx(expert.sum(), rel=0.2)

@@ -42,7 +42,9 @@ def results(bench):
     dispatcher = Dispatcher(bench.config, bench.ledger, list)
     bench.receive()
     bench.now += 31
-    dispatcher.analyse_next(lambda _: Product({"revision": 1, "referral": "none", "declined": []}, written, {"1": "x"}))
+    dispatcher.analyse_next(
+        lambda _: Product({"revision": 1, "referral": "none", "declined": [], "eyes": []}, written, {"1": "x"})
+    )
     return [entry.uid for entry in written]
 
 
@@ -107,7 +109,9 @@ def test_a_seg_that_is_failed_for_ever_is_given_up_and_can_be_retried(bench, res
 
 
 def test_results_for_a_renamed_destination_are_shown_and_can_be_moved(bench, results):
-    bench.config_file.write_text(bench.config_file.read_text().replace('[{ ae_title = "PACS"', '[{ ae_title = "NEW"'))
+    bench.config_file.write_text(
+        bench.config_file.read_text().replace('destinations = [{ae_title = "PACS"', 'destinations = [{ae_title = "NEW"')
+    )
     assert "no longer in the config" in amdnode("status", "--config", bench.config_file).stdout
     assert "2 deliveries" in amdnode("retry", "--config", bench.config_file).stdout
     assert {row["name"]: row["pending"] for row in bench.status()["destinations"]} == {"PACS": 0, "NEW": 2}

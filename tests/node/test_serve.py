@@ -25,6 +25,7 @@ from amdnode.node.network import Unreachable, associate
 from tests import factory
 from tests.factory import content
 from tests.node.harness import Node
+from tests.peers import http
 from tests.tools import amdnode, assert_valid, program, run, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # some headers here are malformed on purpose
@@ -123,9 +124,8 @@ def test_the_second_eye_after_a_pause_gives_a_second_revision_with_both(node, pa
     assert {"Left eye", "Right eye"} <= content(second).keys()
     replaced = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
     assert replaced.ReferencedSOPInstanceUID == first.SOPInstanceUID
-    assert [(r.Modality, r.SeriesDescription[-10:]) for r in pacs.received[-2:]] == [
-        ("SEG", "revision 2"),
-        ("SR", "revision 2"),
+    assert [(r.Modality, r.SeriesDescription[-10:]) for r in pacs.received[-3:]] == [
+        (modality, "revision 2") for modality in ("SEG", "SR", "DOC")
     ]
     assert_valid(*factory.save(tmp_path, second))
 
@@ -157,7 +157,7 @@ def test_own_results_routed_back_are_acknowledged_and_dropped(node, pacs, study,
     node.send(factory.scan(**study))
     reports()
     stored = set((node.data_dir / "spool").iterdir())
-    node.send(*pacs.received[-2:])
+    node.send(*pacs.received[-3:])
     assert node.status()["waiting"] == 0
     assert set((node.data_dir / "spool").iterdir()) == stored
 
@@ -189,6 +189,26 @@ def test_an_object_that_cannot_be_stored_is_not_acknowledged(idle_node):
     assert idle_node.status()["studies"] == 0
 
 
+def test_on_a_low_disk_objects_are_refused_with_the_proper_status_and_health_fails(tmp_path):
+    with closing(Node(tmp_path, free_port(), min_free_gb=1e6)) as node:
+        assert send([factory.photograph()], node.port) == [0xA700]
+        health = http.get(f"{node.url}/healthz")
+        assert (health.status_code, health.json()["problems"]) == (503, ["the disk is nearly full"])
+        assert node.status()["studies"] == 0
+
+
+def test_uids_that_hold_paths_write_nothing_outside_the_data_folder(node, pacs):
+    image = factory.scan(
+        factory.drusen_volume()[2:3], StudyInstanceUID="../../out", SeriesInstanceUID="/tmp/x", SOPInstanceUID="../y"
+    )
+    before = set(node.data_dir.parent.iterdir())
+    node.send(image)
+    node.settle()
+    assert set(node.data_dir.parent.iterdir()) == before
+    assert {path.parent.name for path in node.data_dir.rglob("*.dcm")} <= {"spool", "results"}
+    assert "SR" in [result.Modality for result in pacs.received if result.StudyInstanceUID == "../../out"]
+
+
 def test_an_aborted_transfer_leaves_nothing_behind_and_holds_up_nothing(node, study, reports):
     def cut(event):
         if wait_for(lambda: any((node.data_dir / "incoming").iterdir())):
@@ -205,6 +225,7 @@ def test_logs_and_status_hold_no_patient_data_and_files_are_private(node, study,
     node.send(factory.photograph(**study, PixelData=b"\0\0"), odd)
     assert len(reports()) == 1
     shown = node.log.read_text() + amdnode("status", "--config", node.config_file).stdout
+    shown += http.get(f"{node.url}/metrics").text + node.command("audit").stdout
     assert study["StudyInstanceUID"] in shown
     assert not re.search(r"Zyxwv|Qponm|ID-908|\b1947-?06-?23|ACC-", shown)
     assert all(path.stat().st_mode & 0o077 == 0 for path in [node.data_dir, *node.data_dir.rglob("*")])
@@ -272,5 +293,5 @@ def test_nothing_acknowledged_is_lost_to_kill_9_or_an_outage_across_restarts(tmp
         crash_and_restart()
         with closing(Pacs(port)) as pacs:
             node.settle()
-    assert len(built) == len(pacs.received) == 2
+    assert len(built) == len(pacs.received) == 3
     assert {result.SOPInstanceUID for result in pacs.received} == built

@@ -1,0 +1,71 @@
+"""Work that is done again and again, and whether it still moves."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import structlog
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from amdnode.logs import describe
+
+log = structlog.get_logger()
+_PAUSE_AFTER_ERROR_SECONDS = 5
+
+
+class Chore:
+    """`work` returns True while there is more to do. It is stuck if it shows no progress for `patience` seconds."""
+
+    def __init__(self, name: str, work: Callable[[], bool | None], every: float, patience: float) -> None:
+        self.name, self.every, self._work, self._patience = name, every, work, patience
+        self.problem: str | None = None
+        self.busy = False
+        self.beat()
+
+    def beat(self) -> None:
+        self._last = time.monotonic()
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() > self._last + self.every + self._patience
+
+    def run(self, stop: threading.Event) -> None:
+        self.busy = True
+        try:
+            while not stop.is_set() and self._work():
+                self.beat()
+                self.problem = None
+            self.problem = None
+        except Exception as error:  # a full disk, say: the ledger still holds the work
+            log.exception("will try again", work=self.name)
+            self.problem = describe(error)
+            stop.wait(_PAUSE_AFTER_ERROR_SECONDS)
+        finally:
+            self.busy = False
+            self.beat()
+
+
+@contextmanager
+def repeating(chores: Sequence[Chore], patience: Callable[[], float]) -> Iterator[None]:
+    """On leaving, no new work starts, and what is in hand gets `patience()` seconds to finish."""
+    stop = threading.Event()
+    scheduler = BackgroundScheduler(timezone=UTC, executors={"default": ThreadPoolExecutor(len(chores) or 1)})
+    for chore in chores:
+        timing = {"seconds": chore.every, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
+        scheduler.add_job(chore.run, "interval", (stop,), coalesce=True, **timing)
+    scheduler.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        scheduler.shutdown(wait=False)
+        wait_until(lambda: not any(chore.busy for chore in chores), patience())
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)

@@ -1,0 +1,199 @@
+"""The running node: its parts, which of them a new config replaces, and its health."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
+from typing import Any
+
+import structlog
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+
+from amdnode.config import Analysis, Config
+from amdnode.errors import UserError
+from amdnode.grading.files import load_protocol
+from amdnode.grading.protocol import Protocol
+from amdnode.nets.bundle import read_bundles
+from amdnode.node import spool
+from amdnode.node.chores import Chore, repeating, wait_until
+from amdnode.node.dispatch import Dispatcher
+from amdnode.node.intake import is_short_of_space
+from amdnode.node.ledger import Ledger
+from amdnode.node.listener import Listener, Transfer
+from amdnode.node.outbox import Outbox
+from amdnode.node.pull import PriorFetcher
+from amdnode.node.schema import Study
+from amdnode.tls import client_context, server_context
+from amdnode.worker import Worker
+
+log = structlog.get_logger()
+DRAIN_SECONDS = 60
+_TICK_SECONDS = 0.25
+_PATIENCE_SECONDS = 300
+_FETCH_PATIENCE_SECONDS = 4 * 3600
+Part = Callable[[Config], AbstractContextManager[None]]
+
+
+class Service:
+    def __init__(self, config: Config, ledger: Ledger) -> None:
+        self.config, self.ledger = config, ledger
+        self.uploads: dict[object, Transfer] = {}  # over STOW-RS
+        self._listener = Listener(config, ledger)
+        self._dispatcher = Dispatcher(
+            config, ledger, lambda: [*self._listener.transfers(), *self.uploads.copy().values()]
+        )
+        self._chores: dict[str, list[Chore]] = {}
+        self._running: dict[Part, tuple[object, ExitStack]] = {}
+        self._deadline = 0.0
+
+    def apply(self, config: Config) -> None:
+        """Start the parts whose settings differ from those they run with. After an error the old config runs on."""
+        if config.data_dir != self.config.data_dir:
+            raise UserError("data_dir cannot change while the node runs. Restart it.")
+        wanted, before = self._parts(config), (self.config, {part: key for part, (key, _) in self._running.items()})
+        self._deadline = time.monotonic() + DRAIN_SECONDS
+        try:
+            self._switch(config, wanted)
+        except UserError:
+            self._switch(*before)
+            raise
+
+    def drain(self) -> None:
+        """Let objects that are arriving, the analyses in hand and their deliveries finish, within DRAIN_SECONDS."""
+        self._deadline = time.monotonic() + DRAIN_SECONDS
+        self._listener.close_door()
+        for _, stack in reversed(self._running.values()):
+            stack.close()
+
+    def faults(self) -> list[str]:
+        """What only a restart can mend. The watchdog is fed while there is none."""
+        faults = [f"{chore.name} is stuck" for chore in self._all_chores() if chore.is_stuck]
+        try:
+            with self.ledger.reading() as session:
+                session.scalar(select(Study.id).limit(1))
+        except SQLAlchemyError:
+            faults.append("the ledger cannot be read")
+        return faults + ["the listener is down"] * (not self._listener.is_listening())
+
+    def troubles(self) -> list[str]:
+        """Faults, and all else that keeps the node from taking or finishing work."""
+        failing = [f"{chore.name} fails: {chore.problem}" for chore in self._all_chores() if chore.problem]
+        return self.faults() + failing + ["the disk is nearly full"] * is_short_of_space(self.config)
+
+    def _parts(self, config: Config) -> dict[Part, object]:
+        """Each part with all that it depends on, files included. What can be found wrong without starting is found."""
+        for peer in (*config.recipients, *filter(None, [config.archive])):
+            if peer.tls:
+                client_context(peer.tls)
+        analysis, listener = config.analysis, config.listener
+        models = [bundle.identity for bundle in read_bundles(analysis.models_dir).values()]
+        return {
+            self._delivering: (listener.ae_title, config.recipients, config.shadow),
+            self._keeping_house: config,
+            self._analysing: (analysis, models, load_protocol(analysis.protocols_dir).identity),
+            self._listening: (listener.model_dump(exclude={"quiet_seconds"}), _certificates(listener.tls)),
+            self._showing: (config.console, _certificates(config.console.tls)),
+        }
+
+    def _switch(self, config: Config, wanted: dict[Part, object]) -> None:
+        for part in reversed(list(self._running)):
+            if self._running[part][0] != wanted.get(part):
+                self._running.pop(part)[1].close()
+        self.config = self._listener.config = self._dispatcher.config = config
+        for part, key in wanted.items():
+            if part not in self._running:
+                (stack := ExitStack()).enter_context(part(config))
+                self._running[part] = key, stack
+        self._running = {part: self._running[part] for part in wanted}
+
+    @contextmanager
+    def _delivering(self, config: Config) -> Iterator[None]:
+        chores = []
+        for destination in () if config.shadow else config.recipients:
+            outbox = Outbox(self.ledger, config.listener.ae_title, destination)
+            chores.append(Chore(f"delivery to {destination.key}", outbox.deliver_due, _TICK_SECONDS, _PATIENCE_SECONDS))
+            outbox.on_progress = chores[-1].beat
+        with self._repeating("delivery", chores):
+            yield
+            time.sleep(2 * _TICK_SECONDS)  # one more turn, for what the last analysis has just queued
+            wait_until(lambda: not any(chore.busy for chore in chores), self._time_left() / 2)
+
+    @contextmanager
+    def _keeping_house(self, config: Config) -> Iterator[None]:
+        every = 3600 if config.keep_days >= 1 else 5
+        chores = [Chore("purging", partial(spool.purge, self.ledger, config.keep_days), every, 3600)]
+        if config.archive and config.archive.fetch_priors:
+            fetch = PriorFetcher(config, self.ledger).fetch_next
+            chores.append(Chore("fetching priors", fetch, 1, _FETCH_PATIENCE_SECONDS))
+        with self._repeating("housekeeping", chores):
+            yield
+
+    @contextmanager
+    def _analysing(self, config: Config) -> Iterator[None]:
+        settings, chores = config.analysis, []
+        protocol, threads = (
+            load_protocol(settings.protocols_dir),
+            max(1, len(os.sched_getaffinity(0)) // settings.workers),
+        )
+        with ExitStack() as stack:
+            for _ in range(settings.workers):
+                worker: Any
+                if settings.cluster:
+                    worker = cluster_worker(settings, protocol)
+                else:
+                    worker = Worker(settings.models_dir, threads, settings.image_seconds, protocol)
+                work = partial(self._dispatcher.analyse_next, stack.enter_context(closing(worker)).analyse)
+                chores.append(Chore("analysis", work, _TICK_SECONDS, 3 * settings.image_seconds + _PATIENCE_SECONDS))
+                worker.on_progress = chores[-1].beat
+            with self._repeating("analysis", chores):
+                yield
+
+    @contextmanager
+    def _listening(self, config: Config) -> Iterator[None]:
+        self._listener = listener = Listener(config, self.ledger)
+        listener.start()
+        yield
+        listener.close_door()
+        wait_until(lambda: not listener.transfers(), self._time_left() / 2)
+        listener.stop()
+
+    @contextmanager
+    def _showing(self, config: Config) -> Iterator[None]:
+        with ExitStack() as stack:
+            if config.console.enabled:
+                from amdnode.web.server import serving
+
+                stack.enter_context(serving(self))
+            yield
+
+    @contextmanager
+    def _repeating(self, name: str, chores: list[Chore]) -> Iterator[None]:
+        self._chores[name] = chores
+        with repeating(chores, self._time_left):
+            yield
+
+    def _all_chores(self) -> list[Chore]:
+        return [chore for chores in self._chores.copy().values() for chore in chores]
+
+    def _time_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+
+def _certificates(tls: Any) -> list[bytes]:
+    """Their content, so that a reload takes up renewed ones."""
+    if not tls:
+        return []
+    server_context(tls)
+    return [path.read_bytes() for _, path in tls]
+
+
+def cluster_worker(settings: Analysis, protocol: Protocol) -> Any:
+    try:
+        from amdnode import cluster
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f'analysis.cluster needs {error.name}. In the checkout, run: pip install ".[cluster]"'
+        ) from None
+    return cluster.ClusterWorker(settings, protocol)

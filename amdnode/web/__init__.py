@@ -1,0 +1,1 @@
+"""The console, health, metrics and STOW-RS."""
