@@ -14,6 +14,12 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+# The viewer that tests open the results in.
+.cache/ohif:
+	mkdir -p $@.part
+	cd $@.part && npm pack --silent @ohif/app@3.12.10 && tar -xzf *.tgz --strip-components 1 && rm *.tgz
+	mv $@.part $@
+
 # The demo needs no torch, so it does not wait for it.
 .venv/.runtime: pyproject.toml
 	$(PYTHON) -m venv .venv

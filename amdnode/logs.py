@@ -4,12 +4,23 @@ import logging
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from amdnode.errors import UserError
+
+
+class _Lenient(structlog.PrintLogger):
+    """A log that cannot be written, on a full disk say, must not stop the work that it tells of."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    info = warning = error = exception = msg
 
 
 def configure(level: str = "info") -> None:
@@ -19,7 +30,7 @@ def configure(level: str = "info") -> None:
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), _errors, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+        logger_factory=lambda *_: _Lenient(sys.stderr),
     )
     # The DICOM libraries quote header values in their warnings and log lines.
     warnings.simplefilter("ignore")

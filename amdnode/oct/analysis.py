@@ -17,6 +17,7 @@ from amdnode.oct.layers import Trace, trace
 from amdnode.oct.levels import standardise
 from amdnode.oct.measurements import measure
 
+_SQUEEZE_MM = 0.05  # the retina thins by about this much over a druse, which is no pit
 # Loads this high are too much to hide because the classifier saw nothing: a mound of 30 µm, or 300 pixels of fluid.
 _PLAIN_DISEASE = {"amd": np.log1p(7.5 / 2), "oedema": np.log1p(300 / 50)}
 
@@ -43,7 +44,7 @@ def analyse_scan(scan: OctScan, models: Models, disc_diameter_um: float) -> Anal
 
     traced = np.array([one.seen[0] & one.seen[1:].any(axis=0) for one in traces]) & readable[:, None]
     thickness_mm = np.where(traced, lines[:, 1] - lines[:, 0], np.nan) * grid.row_mm
-    fovea = find_fovea(thickness_mm, grid)
+    fovea = find_fovea(thickness_mm + np.minimum(raised * grid.row_mm, _SQUEEZE_MM), grid)
     centre = fovea or ((grid.shape[1] - 1) / 2, (len(traces) - 1) / 2)
     field = macula.field_around(centre, grid, readable, neighbours)
     outlines, outlined = _outline(scan, grid, traces, heights, lines[:, 2] - resting)

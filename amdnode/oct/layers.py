@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 from amdnode.arrays import Floats, Mask, Pixels, resize
 from amdnode.lesions import FLUIDS
@@ -15,7 +16,10 @@ _REACH_PX = 5  # around a column's likeliest row
 _SEEN_FROM = 0.4  # the chance that the layer lies within that reach
 _SMOOTH_COLUMNS = (15, 1, 31)  # the RPE alone may rise sharply
 _STRAY_PX = 12
+_STIFFNESS, _UNDER_MOUND_WEIGHT = 2000, 0.1
 _SMALLEST_POOL_PX = 20
+_FLAT_PX, _FLAT_COLUMNS = 6, 25
+_MARGIN_SHARE, _FORGIVEN_COLUMNS = 0.25, 4
 _BLOCK_PX = 16
 _BAND_STEP_PX = 64
 
@@ -26,11 +30,20 @@ class Trace:
     seen: Mask  # where each was found, not bridged
     fluid: Pixels  # 0, or the position from 1 in FLUIDS
 
-    @property
+    @cached_property
     def gap(self) -> Floats:
-        """From the RPE down to Bruch's membrane; NaN where the RPE was not found, or past the membrane's ends."""
-        spanned = np.maximum.accumulate(self.seen[2]) & np.maximum.accumulate(self.seen[2, ::-1])[::-1]
-        return np.where(self.seen[1] & spanned, self.lines[2] - self.lines[1], np.nan)
+        """From the RPE down to Bruch's membrane; NaN where the RPE was not found, or past the membrane's ends.
+
+        Both layers stray where they end, at the optic disc. So a short stretch between the last flat retina and the
+        scan's edge counts only if they run through it unbroken.
+        """
+        gap, both = self.lines[2] - self.lines[1], self.seen[1] & self.seen[2]
+        known = self.seen[1] & np.maximum.accumulate(self.seen[2]) & np.maximum.accumulate(self.seen[2, ::-1])[::-1]
+        flat = np.flatnonzero(ndimage.binary_erosion(both & (gap < _FLAT_PX), np.ones(_FLAT_COLUMNS)))
+        for margin in (slice(flat[0]), slice(flat[-1], None)) if flat.size else ():
+            if both[margin].size < _MARGIN_SHARE * len(gap) and np.sum(~both[margin]) > _FORGIVEN_COLUMNS:
+                known[margin] = False
+        return np.where(known, gap, np.nan)
 
 
 def trace(scan: Pixels, segmenter: Callable[[Pixels], dict[str, Floats]]) -> Trace:
@@ -55,8 +68,16 @@ def find_lines(logits: Floats) -> tuple[Floats, Mask]:
         found[found] = np.abs(line[found] - ndimage.median_filter(line[found], width, mode="nearest")) <= _STRAY_PX
         if found.any():
             line[:] = np.interp(columns, columns[found], line[found])
-    lines[2] = ndimage.gaussian_filter1d(lines[2], 1.5, mode="nearest")
+    lines[2] = _stiffened(lines[2], np.where(seen[2] & (lines[2] - lines[1] < _FLAT_PX), 1, _UNDER_MOUND_WEIGHT))
     return np.minimum.accumulate(lines[::-1])[::-1].astype(np.float32), seen
+
+
+def _stiffened(line: Floats, weights: Floats) -> Floats:
+    """Bruch's membrane bends slowly, and is placed best where the RPE lies on it. This is Whittaker's smoother."""
+    bands = np.tile(_STIFFNESS * np.array([[1.0], [-4], [6]]), len(line))
+    bands[1, [1, -1]], bands[2, [0, -1]], bands[2, [1, -2]] = -2 * _STIFFNESS, _STIFFNESS, 5 * _STIFFNESS
+    bands[2] += weights
+    return linalg.solveh_banded(bands, weights * line)
 
 
 def _retina_band(scan: Pixels) -> slice:

@@ -10,6 +10,7 @@ from amdnode.lesions import DRUSEN, Finding, Largest, Lesion, Spot, Zone
 from amdnode.oct.grid import Grid
 from amdnode.oct.mounds import run_lengths
 
+_EDGE_PX = 1  # a lesion's blurred feet do not count toward its width
 _CENTRAL_RADII_MM = {"central_3mm": 1.5, "central_5mm": 2.5}
 
 
@@ -36,7 +37,7 @@ def measure(lesion: Lesion, height_px: Floats, field: Field, disc_mm: float) -> 
         np.maximum.at(found, owner, values[frames, columns])
         return found
 
-    diameter_um = most(run_lengths(height_px > 0)) * grid.column_mm * 1000
+    diameter_um = most(run_lengths(height_px > _EDGE_PX)) * grid.column_mm * 1000
     section_mm2 = height_px[frames, columns] * grid.row_mm * grid.column_mm
     slab_mm = np.ones(len(frames)) if field.slabs_mm is None else field.slabs_mm[frames]
     bulk, footprint_mm2 = np.bincount(owner, section_mm2 * slab_mm), np.bincount(owner, slab_mm * grid.column_mm)

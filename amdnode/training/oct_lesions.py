@@ -3,12 +3,31 @@
 import cv2
 import numpy as np
 from numpy.random import Generator
+from scipy import ndimage
 
 from amdnode.arrays import Floats, Mask, Pixels, between
 from amdnode.training.augment import to_pixels
 from amdnode.training.oct_labels import ABSENT, PRESENT, Labelled
 
-_RPE_HALF_PX = 2.5
+# Thickness in pixels and grey, from the RPE inward.
+_BANDS = ((7.5, 220), (5, 120), (4, 200), (6, 85), (18, 50), (7, 120), (9, 70), (20, 115), (8, 180))
+
+
+def drawn_retina(shape: tuple[int, int], rng: Generator) -> Labelled:
+    """Bands of random thickness and grey. Unlike most real scans', its choroid may be brighter than a druse."""
+    rows, columns = shape
+    depth, place = np.arange(rows)[:, None], np.linspace(-1, 1, columns)
+    bm = rows * rng.uniform(0.6, 0.8) + rng.normal(0, 10) * place - rng.uniform(0, 12) * place**2
+    mottle = cv2.GaussianBlur(rng.standard_normal(shape), (0, 0), rng.uniform(2, 5))
+    fading = np.exp(-np.maximum(depth - bm, 0) / rng.uniform(20, 80))
+    scan, edge = rng.uniform(50, 180) * fading * (1 + rng.uniform(0.05, 0.3) * mottle / mottle.std()), bm
+    pit = 1 - np.exp(-(((place - rng.uniform(-2, 2)) / 0.35) ** 2)) * 0.9
+    for index, (thickness, grey) in enumerate(_BANDS):
+        scan = scan + np.clip(edge + 0.5 - depth, 0, 1) * (grey * rng.uniform(0.8, 1.1) - scan)
+        edge = edge - thickness * rng.uniform(0.75, 1.25) * (pit if index > 4 else 1)
+    scan = cv2.GaussianBlur(scan * np.clip(depth - edge + 0.5, 0, 1), (0, 0), rng.uniform(0.6, 1.2))
+    scan = scan * (1 + rng.uniform(0.03, 0.15) * rng.standard_normal(shape)) + rng.normal(4, 5, shape)
+    return Labelled(to_pixels(scan), np.stack([edge, bm - 3.7, bm]), np.zeros((2, *shape), np.uint8))
 
 
 def dome(columns: int, half_width: float, height: float, rng: Generator) -> Floats:
@@ -34,22 +53,28 @@ def add_detachment(sample: Labelled, rng: Generator) -> Labelled:
 
 def lift_rpe(sample: Labelled, lift: Floats, brightness: float, reach: float, rng: Generator) -> Labelled:
     """The RPE raised off Bruch's membrane by `lift`, over matter of `brightness` times its own."""
-    rpe, rows = sample.lines[1], len(sample.scan)
+    rpe, rows, cut = sample.lines[1], len(sample.scan), rng.uniform(2.2, 3.8)
     band = sample.scan[between(rpe - 1, rpe + 2, rows)]
     if not band.size:
         return sample
-    lifted = _lift(sample, rpe + _RPE_HALF_PX, lift, float(np.median(band)) * brightness, reach, rng)
+    lifted = _lift(sample, rpe + cut, lift, float(np.median(band)) * brightness, reach, rng)
     # Bruch's membrane then shows as a thin line, dimmer than the band that has left it, and in its shadow.
-    dimming = between(rpe + _RPE_HALF_PX, rpe + 6, rows) * np.clip(lift / 4, 0, 1) * rng.uniform(0.1, 0.45)
+    dimming = between(rpe + cut, rpe + 6, rows) * np.clip(lift / 4, 0, 1) * rng.uniform(0.1, 0.45)
     shadow = between(rpe, rpe + rows, rows) * np.clip(lift / 80, 0, 1) * rng.uniform(0, 0.8)
     return Labelled(to_pixels(lifted.scan * (1 - dimming) * (1 - shadow)), lifted.lines, lifted.fluid)
 
 
 def add_subretinal_fluid(sample: Labelled, rng: Generator) -> Labelled:
-    half_width, floor = rng.uniform(12, 90), sample.lines[1] - 4
+    """A dome; or, where the RPE has mounds, as often the wedges that a retina tented over them leaves at their feet."""
+    half_width, floor = rng.uniform(12, 90), sample.lines[1] - rng.uniform(2.5, 4.5)
     lift = dome(len(floor), half_width, np.clip(half_width * np.exp(rng.uniform(-1.7, 0.4)), 6, 100), rng)
-    lifted = _lift(sample, floor, lift, rng.uniform(8, 50), rng.uniform(0.5, 1), rng)
-    lifted.fluid[1, between(floor - lift, floor, len(sample.scan))] = PRESENT
+    mounds = np.clip(np.nan_to_num(sample.lines[2] - sample.lines[1]) - 4, 0, 150)
+    if mounds.max() > 10 and rng.random() < 0.7:
+        reach = rng.uniform(4, 14)
+        tent = ndimage.gaussian_filter1d(ndimage.maximum_filter1d(mounds, int(3 * reach)), reach)
+        lift = np.clip(ndimage.gaussian_filter1d(tent - mounds, 1) - 1.5, 0, None) * rng.uniform(0.6, 1.2)
+    lifted = _lift(sample, floor, lift, rng.uniform(8, 60), rng.uniform(0.5, 1), rng)
+    lifted.fluid[1, between(floor - lift, floor, len(sample.scan)) & (lift > 2)] = PRESENT
     return lifted
 
 

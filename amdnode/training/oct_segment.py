@@ -14,7 +14,7 @@ from amdnode.oct.layers import LAYERS
 from amdnode.oct.levels import SEGMENT_SHAPE
 from amdnode.training import augment
 from amdnode.training.oct_labels import ABSENT, PRESENT, Labelled, standard_lines
-from amdnode.training.oct_lesions import add_cysts, add_detachment, add_drusen, add_subretinal_fluid
+from amdnode.training.oct_lesions import add_cysts, add_detachment, add_drusen, add_subretinal_fluid, drawn_retina
 from amdnode.training.oct_task import OctTask
 from amdnode.training.tables import ScanRow
 from amdnode.training.task import Example
@@ -30,7 +30,7 @@ class OctSegment(OctTask):
     lines = len(LAYERS)
     input_shape = (1, *SEGMENT_SHAPE)
     resnet_blocks = (1, 1, 1, 1)
-    steps, batch_size, learning_rate = 4600, 8, 1.6e-3
+    steps, batch_size, learning_rate = 5000, 8, 1.6e-3
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
@@ -43,7 +43,8 @@ class OctSegment(OctTask):
             (0.06, self.canvases, ""),
             (0.12, self.canvases, "drusen"),
             (0.05, self.canvases, "detachment"),
-            (0.07, self.canvases, "fluid"),
+            (0.04, self.canvases, "fluid"),
+            (0.10, [row for row in self.having("wet") if row.layers], "fluid"),
         ]
         if self.bundles:  # these scans have few labels but the last UNet's
             groups += [
@@ -59,12 +60,13 @@ class OctSegment(OctTask):
 
     def draw(self, rng: Generator) -> Example:
         row, added = self.pick(rng, *self._groups)
-        patch = _cut_patch(self.labelled(row), rng)
-        if added == "drusen" or (added and rng.random() < 0.3):
+        is_drawn = added and row.diagnosis != "wet" and rng.random() < 0.25
+        patch = drawn_retina(_PATCH, rng) if is_drawn else _cut_patch(self.labelled(row), rng)
+        if added == "drusen" or (added and row.diagnosis != "wet" and rng.random() < 0.3):
             patch = add_drusen(patch, rng)
         if added == "detachment":
             patch = add_detachment(patch, rng)
-        if added == "fluid" or (added == "detachment" and rng.random() < 0.3):
+        if added == "fluid" or (added == "detachment" and rng.random() < 0.5):
             patch = add_subretinal_fluid(patch, rng)
         if added == "cysts":
             patch = add_cysts(patch, rng)

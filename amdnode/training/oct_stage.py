@@ -16,7 +16,7 @@ from amdnode.pictures import read_picture
 from amdnode.training import augment
 from amdnode.training.oct_faults import FAULTS, folded, spoil
 from amdnode.training.oct_labels import PRESENT, standard_fluid, standard_scan
-from amdnode.training.oct_lesions import add_detachment, add_drusen, add_subretinal_fluid
+from amdnode.training.oct_lesions import add_cysts, add_detachment, add_drusen, add_subretinal_fluid
 from amdnode.training.oct_task import OctTask
 from amdnode.training.tables import PhotoRow, ScanRow
 from amdnode.training.task import Aim, Example
@@ -32,7 +32,7 @@ _LABELS: dict[str | None, dict[str, float]] = {
     "no_dme": {"oedema": 0},
 }
 # What each change makes of a scan with no AMD.
-_BECOMES = {"plain": "normal", "drusen": "drusen", "fluid": "dme", "exudation": "wet"}
+_BECOMES = {"plain": "normal", "drusen": "drusen", "fluid": "dme", "cysts": "dme", "exudation": "wet"}
 
 
 def _grey_photograph(row: PhotoRow) -> Pixels:
@@ -43,15 +43,15 @@ class OctStage(OctTask):
     name = "oct-stage"
     aims: ClassVar[dict[str, Aim]] = {
         "amd": Aim(0.99, 0.99, doubt=0.03, lesions=("mounds",)),
-        "neovascular": Aim(0.985, 0.99, doubt=0.02, lesions=("fluid",)),
-        "oedema": Aim(0.92, 0.99, doubt=0.02, lesions=("fluid",)),
+        "neovascular": Aim(0.985, 0.99, doubt=0.02, lesions=("mounds", "fluid")),
+        "oedema": Aim(0.85, 0.99, doubt=0.02, lesions=("fluid",)),
         "unreadable": Aim(0.97, 0.995),
         "not_oct": Aim(0.97, 0.999),
         "not_macula": Aim(0.9, 0.999),
     }
     outputs = tuple(aims)
     input_shape = (1, *STAGE_SHAPE)
-    steps, batch_size, learning_rate = 1500, 16, 5e-4
+    steps, batch_size, learning_rate = 2000, 16, 5e-4
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
@@ -71,6 +71,8 @@ class OctStage(OctTask):
             (0.015, self.canvases + plain, "fluid"),
             (0.025, [row for row in self.canvases if row.scanner == "bioptigen"] * 4 + plain, "exudation"),
             (0.07, oedema, ""),
+            (0.05, oedema, "fluid"),
+            (0.04, self.canvases + plain, "cysts"),
             (0.05, [row for row in oedema if row.scanner and not row.mask], ""),
             (0.055, self.corpus.scans, "spoilt"),
             (0.025, self.corpus.scans, "impostor"),
@@ -126,13 +128,16 @@ class OctStage(OctTask):
         if change == "off-centre":
             # Nearly every training scan crosses the fovea, and nearly every B-scan of a volume misses it.
             scan = folded(scan[:, :: rng.choice([-1, 1])], 0, rng.uniform(0.3, 0.43))
-        elif change in ("drusen", "fluid", "exudation"):
+        elif change in ("drusen", "fluid", "cysts", "exudation"):
             scan = self._with_lesions(row, change, rng)
         labels = _LABELS.get(_BECOMES.get(change, row.diagnosis), {})
         return Example(scan, self.labels(unreadable=0, not_oct=0, not_macula=0, **labels))
 
     def _with_lesions(self, row: ScanRow, change: str, rng: Generator) -> Pixels:
         sample = self.labelled(row)
+        if change == "cysts":
+            sample = add_cysts(sample, rng)
+            return (add_subretinal_fluid(sample, rng) if rng.random() < 0.5 else sample).scan
         if change != "fluid":
             sample = add_drusen(sample, rng, smallest_px=7)
         if change == "exudation":

@@ -8,10 +8,9 @@ import signal
 import threading
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
+import psutil
 from pydicom import uid
 
 from amdnode.arrays import resize
@@ -41,12 +40,14 @@ def identifiers_shown(node):
 @contextmanager
 def no_writes(node):
     """Every write past a file's first kilobyte fails, as it would on a full disk."""
-    pids = [node.process.pid, *workers(node.process.pid)]
-    for pid in pids:
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, (1024, resource.RLIM_INFINITY))
+
+    def limit(size):
+        for pid in (node.process.pid, *workers(node.process.pid)):
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    limit(1024)
     yield
-    for pid in pids:
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    limit(resource.RLIM_INFINITY)
 
 
 def chaos(folder, studies, kills, seed, full_disk=no_writes):
@@ -77,8 +78,10 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
         return pacs
 
     pacs = open_pacs()
-    with closing(Node(folder, port, quiet_seconds=0.5)) as node, ThreadPoolExecutor(8) as pool:
-        sending = [pool.submit(sender, plans[first::8]) for first in range(8)]
+    with closing(Node(folder, port, quiet_seconds=0.5)) as node:
+        sending = [threading.Thread(target=sender, args=(plans[first::8],), daemon=True) for first in range(8)]
+        for one in sending:
+            one.start()
         for event in events:
             released.release(-(-studies // len(events)))
             time.sleep(rng.uniform(0, 1) ** 2 * 7)
@@ -99,7 +102,7 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
                     time.sleep(rng.uniform(2, 6))
             faults[event] += 1
         for one in sending:
-            one.result()
+            one.join(300)
         status, shown = node.settle(300 + studies), identifiers_shown(node)
     pacs.close()
 
@@ -179,8 +182,8 @@ def soak(folder, studies, batches):
     """After each batch, the daemon's and the worker's resident megabytes and open files; and identifiers shown."""
 
     def usage(pid):
-        resident = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-        return resident // 1000, len(list(Path(f"/proc/{pid}/fd").iterdir()))
+        process = psutil.Process(pid)
+        return process.memory_info().rss // 10**6, process.num_fds()
 
     rows = []
     with closing(Pacs(free_port())) as pacs, closing(Node(folder, pacs.port, quiet_seconds=0.2)) as node:

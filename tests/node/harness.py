@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import time
-from pathlib import Path
+
+import psutil
 
 from amdnode.config import load_config
 from amdnode.demo.pacs import free_port, send
@@ -44,11 +45,18 @@ def write_config(folder, pacs_port, quiet_seconds=1, listener=None, console=None
 
 
 def children(pid):
-    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+    return [child.pid for child in psutil.Process(pid).children()]
 
 
 def workers(pid):
-    return [child for child in children(pid) if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes()]
+    return [child for child in children(pid) if "--multiprocessing-fork" in _arguments(child)]
+
+
+def _arguments(pid):
+    try:
+        return psutil.Process(pid).cmdline()
+    except psutil.NoSuchProcess:
+        return []
 
 
 class Node:

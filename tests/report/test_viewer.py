@@ -18,6 +18,8 @@ from tests import factory
 from tests.peers import Orthanc, browser, http
 from tests.tools import ROOT, wait_for
 
+BOX = """[...document.querySelectorAll('.cornerstone-canvas')]
+    .map((canvas) => canvas.getBoundingClientRect().toJSON()).find((box) => box.height > 400)"""
 OHIF = ROOT / ".cache/ohif/dist"
 SOURCE = {
     "name": "pacs",
@@ -100,9 +102,7 @@ def show(tmp_path_factory, models):
 
 def screen(page):
     """The viewport's picture, without its frame and the text around it."""
-    box = wait_for(
-        lambda: page.evaluate("document.querySelector('.cornerstone-canvas')?.getBoundingClientRect().toJSON()")
-    )
+    box = wait_for(lambda: page.evaluate(BOX))
     hidden = ".viewport-overlay, .orientation-marker { visibility: hidden }"
     content = page.screenshot(clip={key: box[key] for key in ("x", "y", "width", "height")}, style=hidden)
     picture = np.array(Image.open(BytesIO(content)).convert("RGB"), int)[3:-3, 3:-3]
