@@ -1,16 +1,15 @@
 import typer
 
-from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile
+from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile, load_as_owner
 
 
 def check(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Check the config, the models, the disk and each destination."""
     from amdnode import logs
     from amdnode.cli.display import say
-    from amdnode.config import load_config
     from amdnode.node.checks import run_checks
 
-    settings, failures = load_config(config), 0
+    settings, failures = load_as_owner(config), 0
     logs.configure()
     say(f"ok    config: {config}")
     for subject, passed, finding in run_checks(settings):

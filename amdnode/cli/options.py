@@ -21,10 +21,10 @@ ModelsFolder = Annotated[Path | None, typer.Option("--models", help="Bundles to 
 ProtocolsFolder = Annotated[Path | None, typer.Option("--protocols", help="The site's own protocol files.")]
 
 
-def open_ledger(config: Path) -> tuple["Config", "Ledger"]:
-    """As root, the command goes on as the data folder's owner, so that the node can read what it writes."""
+def load_as_owner(config: Path) -> "Config":
+    """As root, the command goes on as the data folder's owner: it then sees what the node sees, and writes what the
+    node can read."""
     from amdnode.config import load_config
-    from amdnode.node.ledger import Ledger
 
     settings = load_config(config)
     os.umask(0o077)
@@ -32,6 +32,13 @@ def open_ledger(config: Path) -> tuple["Config", "Ledger"]:
         os.setgroups([])
         os.setgid(owner.st_gid)
         os.setuid(owner.st_uid)
+    return settings
+
+
+def open_ledger(config: Path) -> tuple["Config", "Ledger"]:
+    from amdnode.node.ledger import Ledger
+
+    settings = load_as_owner(config)
     return settings, Ledger.existing(settings.data_dir)
 
 

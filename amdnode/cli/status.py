@@ -22,12 +22,13 @@ def status(
     from amdnode.node.spool import is_occupied
     from amdnode.spreadsheet import write_csv
 
+    file = private_file(csv) if csv else None  # while this is still the user who named it
     settings, ledger = open_ledger(config)
     if csv or patients:
         with ledger.writing() as session:
             session.add(ledger.event(f"{'exported' if csv else 'viewed'} the grader's list", operator(), None))
-    if csv:
-        with private_file(csv) as file:
+    if file:
+        with file:
             write_csv(file, worklist.COLUMNS, worklist.entries(ledger, settings.graders))
         return
     hidden = () if patients else worklist.IDENTIFYING

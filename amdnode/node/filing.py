@@ -33,7 +33,7 @@ def file_product(session: Session, study: Study, job: Job, product: Product, con
         study.visit["patient"]["id"] if study.visit else None,
         product.visit.patient.id if product.visit else None,
     }
-    if is_new or study.backfill:
+    if is_new or study.backfill or not study.visit:
         visits.keep(study, product.visit)
     if is_new:
         study.wants_priors |= not study.revisions and _is_new_patient(session, study, product, config)

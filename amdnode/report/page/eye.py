@@ -141,9 +141,9 @@ def _lesion_rows(reading: Reading) -> Iterator[tuple[str, str]]:
             z.largest_diameter_um for f in reading.findings for z in f.zones if z.name == "macula" and z.count
         ]:
             yield "Largest druse in the macula", f"about {widths[0]:.0f} µm"
-        counted = [found for found in reading.findings if found.lesion is not DRUSEN]
-        if counted:
-            yield "; ".join(found.lesion.label for found in counted), "; ".join(str(found.count) for found in counted)
+        yield from (
+            (f"{one.lesion.label}, count", str(one.count)) for one in reading.findings if one.lesion is not DRUSEN
+        )
         return
     for found in reading.findings:
         if largest := found.largest:
