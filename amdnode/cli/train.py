@@ -41,5 +41,8 @@ def train(
         with progress(f"Training {name}", total) as update:
             net = fit(fitting, total, work / f"{name}.pt", update, read_bundle(start / name) if start else None)
         metadata = export(net, validation, total, out / name, partial(track, f"Validating {name}"))
-        rows = [{"output": output, **figures} for output, figures in metadata.validation.items()]
+        rows = [
+            {"output": output, "figures": ", ".join(f"{key} {value:g}" for key, value in figures.items())}
+            for output, figures in metadata.validation.items()
+        ]
         show_table(f"{out / name}, on validation patients", rows)

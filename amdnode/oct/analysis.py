@@ -18,8 +18,8 @@ from amdnode.oct.levels import standardise
 from amdnode.oct.measurements import measure
 
 _SQUEEZE_MM = 0.05  # the retina thins by about this much over a druse, which is no pit
-# Loads this high are too much to hide because the classifier saw nothing: a mound of 30 µm, or 300 pixels of fluid.
-_PLAIN_DISEASE = {"amd": np.log1p(7.5 / 2), "oedema": np.log1p(300 / 50)}
+# Loads this high are too much to hide because the classifier saw nothing: a mound of 30 µm, or 150 pixels of fluid.
+_PLAIN_DISEASE = {"amd": np.log1p(7.5 / 2), "oedema": np.log1p(150 / 50)}
 
 
 def analyse_scan(scan: OctScan, models: Models, disc_diameter_um: float) -> Analysis:

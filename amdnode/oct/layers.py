@@ -17,6 +17,7 @@ _SEEN_FROM = 0.4  # the chance that the layer lies within that reach
 _SMOOTH_COLUMNS = (15, 1, 31)  # the RPE alone may rise sharply
 _STRAY_PX = 12
 _STIFFNESS, _UNDER_MOUND_WEIGHT = 2000, 0.1
+_RIGID, _HOP_PX, _MOUND_COLUMNS, _ROUNDS = 20_000, 0.7, 41, 4
 _SMALLEST_POOL_PX = 20
 _FLAT_PX, _FLAT_COLUMNS = 6, 25
 _MARGIN_SHARE, _FORGIVEN_COLUMNS = 0.25, 4
@@ -68,14 +69,28 @@ def find_lines(logits: Floats) -> tuple[Floats, Mask]:
         found[found] = np.abs(line[found] - ndimage.median_filter(line[found], width, mode="nearest")) <= _STRAY_PX
         if found.any():
             line[:] = np.interp(columns, columns[found], line[found])
-    lines[2] = _stiffened(lines[2], np.where(seen[2] & (lines[2] - lines[1] < _FLAT_PX), 1, _UNDER_MOUND_WEIGHT))
+    lines[2] = _membrane(lines[2], seen[2], lines[2] - lines[1] < _FLAT_PX)
     return np.minimum.accumulate(lines[::-1])[::-1].astype(np.float32), seen
 
 
-def _stiffened(line: Floats, weights: Floats) -> Floats:
-    """Bruch's membrane bends slowly, and is placed best where the RPE lies on it. This is Whittaker's smoother."""
-    bands = np.tile(_STIFFNESS * np.array([[1.0], [-4], [6]]), len(line))
-    bands[1, [1, -1]], bands[2, [0, -1]], bands[2, [1, -2]] = -2 * _STIFFNESS, _STIFFNESS, 5 * _STIFFNESS
+def _membrane(line: Floats, seen: Mask, flat: Mask) -> Floats:
+    """Bruch's membrane bends slowly, and is placed best where the RPE lies on it.
+
+    Under a mound the network can hop up to the RPE, so near one, what lies above a stiffer curve is left out.
+    """
+    weights = np.where(seen & flat, 1, _UNDER_MOUND_WEIGHT)
+    near_mound = ndimage.maximum_filter1d(~flat, _MOUND_COLUMNS)
+    trusted = weights
+    for _ in range(_ROUNDS):
+        hopped = near_mound & (_smoothed(line, trusted, _RIGID) - line > _HOP_PX)
+        trusted = np.where(hopped, 1e-3, weights)
+    return _smoothed(line, trusted, _STIFFNESS)
+
+
+def _smoothed(line: Floats, weights: Floats, stiffness: float) -> Floats:
+    """Whittaker's smoother, on second differences."""
+    bands = np.tile(stiffness * np.array([[1.0], [-4], [6]]), len(line))
+    bands[1, [1, -1]], bands[2, [0, -1]], bands[2, [1, -2]] = -2 * stiffness, stiffness, 5 * stiffness
     bands[2] += weights
     return linalg.solveh_banded(bands, weights * line)
 
