@@ -10,7 +10,7 @@ from amdnode.lesions import DRUSEN, Finding, Largest, Lesion, Spot, Zone
 from amdnode.oct.grid import Grid
 from amdnode.oct.mounds import run_lengths
 
-_EDGE_PX = 1  # a lesion's blurred feet do not count toward its width
+_EDGE_PX = 2  # a lesion's blurred feet do not count toward its width
 _CENTRAL_RADII_MM = {"central_3mm": 1.5, "central_5mm": 2.5}
 
 

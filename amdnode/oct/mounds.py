@@ -11,8 +11,6 @@ ALONG_BSCANS = np.array([[0, 0, 0], [1, 1, 1], [0, 0, 0]], bool)
 EN_FACE = ndimage.generate_binary_structure(2, 1)
 _RESTING_PX = (2.5, 5.5)  # from the middle of a healthy RPE to Bruch's membrane
 _FOOT_PX, _LOWEST_PEAK_PX = 1.3, 3
-# As in eyepy, a low rise loses its top pixel, which is the RPE's own line. From the second height on it counts whole.
-_TRIMMED_PX = (4, 12)
 _DETACHMENT_HEIGHT_MM, _DETACHMENT_FLANK_MM, _DETACHMENT_WIDTH_MM = 0.2, 0.05, 0.35
 
 
@@ -31,8 +29,7 @@ def resting_gap(gaps: Floats) -> float:
 def heights(gaps: Floats, resting: float, neighbours: Mask) -> Floats:
     """For each B-scan and column, the height of the mound there in pixels."""
     rise = np.nan_to_num(gaps - resting)
-    mounds = touching(rise > _FOOT_PX, rise >= _LOWEST_PEAK_PX, neighbours)
-    return (rise - np.interp(rise, _TRIMMED_PX, (1, 0))) * mounds
+    return rise * touching(rise > _FOOT_PX, rise >= _LOWEST_PEAK_PX, neighbours)
 
 
 def detached(height: Floats, grid: Grid, neighbours: Mask, *, neovascular: bool) -> Mask:
