@@ -16,15 +16,17 @@ import numpy as np
 
 from amdnode.arrays import resize
 from amdnode.cli.display import track
+from amdnode.evidence import Call
 from amdnode.fundus.analysis import analyse_photograph
 from amdnode.fundus.survey import survey_photograph
 from amdnode.grading.eyes import judge_image
 from amdnode.grading.files import shipped_protocol
 from amdnode.grading.records import measured
-from amdnode.images import OctScan, Photograph, Raster
+from amdnode.images import OctScan, Photograph, Raster, Refusal
 from amdnode.lesions import DETACHMENT, DRUSEN, FLUIDS
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
+from amdnode.oct.levels import padding
 from amdnode.pictures import read_picture
 from amdnode.training import augment
 from amdnode.training.tables import read_corpus
@@ -52,6 +54,7 @@ def photograph_again(pixels, rng):
 
 def scan_again(frames, rng):
     shape = frames[0].shape
+    frames = [frame * ~padding(frame) for frame in frames]  # an export's white wedges are no part of the capture
     centre = np.array(shape[::-1]) * (0.5 + rng.uniform(-1, 1, 2) * (0.02, 0.04))
     matrix = augment.placement(centre, shape, slope=rng.uniform(-0.04, 0.04))
     return [exposed(augment.warp(frame, matrix, shape), rng, 7) for frame in frames]
@@ -74,8 +77,15 @@ def photographs(corpus, models, rng):
 def scans(corpus, models, rng):
     def line(frame):
         spacing = (2 / len(frame), 6 / frame.shape[1])
-        reading = analyse_scan(OctScan(scan_again([frame], rng), None, spacing), models, 1800).reading
+        try:
+            reading = analyse_scan(OctScan(scan_again([frame], rng), None, spacing), models, 1800).reading
+        except Refusal:
+            return {}
+        if reading.quality_problem:
+            return {}
         areas = {name: sum(f.area_mm2 for f in reading.findings if f.lesion in kinds) for name, kinds in SLABS.items()}
+        if reading.scores["neovascular"].call is not Call.ABSENT:
+            del areas["drusen_volume_mm3"]  # as in an eye's record
         return measured(reading, {}) | {name: SLAB_MM * area for name, area in areas.items()}
 
     for diagnosis in ("normal", "drusen", "wet", "dme"):

@@ -57,7 +57,8 @@ def measured(reading: Reading, verdicts: Mapping[str, Verdict]) -> dict[str, flo
     found = {"central_thickness_um": macula.sectors["centre"].thickness_um}
     if "central_5mm" in macula.zones:
         zones = [zone for finding in reading.findings for zone in finding.zones if zone.name == "central_5mm"]
-        found["drusen_volume_mm3"] = sum(zone.volume_mm3 or 0 for zone in zones)
+        if reading.scores["neovascular"].call is Call.ABSENT:  # or else its wider drusen may count as detachments
+            found["drusen_volume_mm3"] = sum(zone.volume_mm3 or 0 for zone in zones)
         for name, kinds in (("detachment_volume_mm3", (DETACHMENT,)), ("fluid_volume_mm3", FLUIDS)):
             found[name] = sum(one.volume_mm3 or 0 for one in reading.findings if one.lesion in kinds)
     return found

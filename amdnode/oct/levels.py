@@ -14,18 +14,18 @@ _ZERO_DELAY_ROWS = 8  # some scanners leave a bright line along the top, which w
 def standardise(bscan: Pixels, shape: tuple[int, int] = SEGMENT_SHAPE) -> Pixels:
     """The scan at the segmentation size, its noise floor black and its brightest tissue white."""
     scan = resize(bscan, *shape)
-    padding = _padding(scan)
-    padding[:_ZERO_DELAY_ROWS] = True
-    imaged = scan[~padding & (scan > 0)]
+    blank = padding(scan)
+    blank[:_ZERO_DELAY_ROWS] = True
+    imaged = scan[~blank & (scan > 0)]
     if imaged.size == 0:
         return np.zeros(shape, np.uint8)
     share = np.cumsum(np.bincount(imaged)) / imaged.size
     floor, peak = np.searchsorted(share, (0.25, 0.997))
     levels = np.clip((np.arange(256) - floor) * 240 / max(peak - floor, 8), 0, 255).astype(np.uint8)
-    return levels[scan] * ~padding
+    return levels[scan] * ~blank
 
 
-def _padding(scan: Pixels) -> Mask:
+def padding(scan: Pixels) -> Mask:
     """The white wedges that alignment leaves along the edges of some exports."""
     _, regions = cv2.connectedComponents((scan >= 245).astype(np.uint8))
     edge = np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]])

@@ -92,7 +92,7 @@ def test_a_line_is_drawn_to_its_row_and_away_where_there_is_none():
 
 @pytest.mark.parametrize("attention", ["none", "gates", "threshold", "keypoints"])
 def test_each_kind_of_attention_learns(attention):
-    net = ResNetUnet(1, 2, (1, 1), attention)
+    net = ResNetUnet(1, 2, (1, 1, 1), attention)
     net(torch.rand(2, 1, 32, 32, generator=torch.Generator().manual_seed(0))).sum().backward()
     learnt = [name for name, value in net.named_parameters() if re.search("gain|gate", name) and value.grad.any()]
     assert bool(learnt) == (attention != "none")

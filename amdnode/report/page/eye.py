@@ -97,11 +97,12 @@ def _caption(
 
 def _photograph(eye: Eye, outcome: Outcome) -> Iterator[Flowable]:
     if image := _shown(eye, Kind.PHOTOGRAPH, outcome):
-        crowded = any(other.reading.kind is Kind.OCT for other in outcome.images)
+        crowded = any(other.reading.kind is Kind.OCT for other in outcome.images_of(eye))
         picture = graphics.picture(image.pictures["photograph"], 160 if crowded else WIDTH)
         yield grid([[picture]], [WIDTH], ("ALIGN", (0, 0), (0, 0), "CENTER"), ("BACKGROUND", (0, 0), (0, 0), "black"))
         yield Spacer(0, 2)
         yield _caption(image, eye, outcome, "Photograph")
+        yield Spacer(0, 4)
 
 
 def _scan(eye: Eye, outcome: Outcome) -> Iterator[Flowable]:
@@ -121,6 +122,11 @@ def _scan(eye: Eye, outcome: Outcome) -> Iterator[Flowable]:
         gap = (WIDTH - 3 * _PANEL) / 2
         yield Spacer(0, 4)
         yield grid([[maps[0], "", numbers, "", maps[1]]], (_PANEL, gap, _PANEL, gap, _PANEL))
+
+
+def _pictures(eye: Eye, outcome: Outcome) -> Iterator[Flowable]:
+    yield from _photograph(eye, outcome)
+    yield from _scan(eye, outcome)
 
 
 def _measurements(eye: Eye, outcome: Outcome) -> Iterator[Flowable]:
@@ -161,8 +167,7 @@ def _limits(eye: Eye, _outcome: Outcome) -> Iterator[Flowable]:
 
 SECTIONS: tuple[Callable[[Eye, Outcome], Iterator[Flowable]], ...] = (
     _grades,
-    _photograph,
-    _scan,
+    _pictures,
     _measurements,
     _limits,
 )
