@@ -86,11 +86,14 @@ def show(tmp_path_factory, models):
         browser() as chromium,
     ):
         threading.Thread(target=site.serve_forever, daemon=True).start()
-        page = chromium.new_page(viewport={"width": 1200, "height": 760}, service_workers="block")
-        page.set_default_timeout(120_000)
-        page.add_init_script("localStorage.setItem('shownTours', JSON.stringify(['basicViewerTour']))")
 
         def call(image):
+            for context in chromium.contexts:
+                context.close()
+            page = chromium.new_page(viewport={"width": 1200, "height": 760}, service_workers="block")
+            page.set_default_timeout(120_000)
+            page.add_init_script("localStorage.setItem('shownTours', JSON.stringify(['basicViewerTour']))")
+            image.PatientID = image.StudyInstanceUID  # or it would list the other tests' studies too
             orthanc.add(image, *pipeline.analyze(factory.save(folder, image), models).objects)
             page.goto(f"http://127.0.0.1:{site.server_port}/viewer?StudyInstanceUIDs={image.StudyInstanceUID}")
             wait_for(lambda: screen(page).mean() > 15)
