@@ -113,6 +113,14 @@ def screen(page):
     return picture
 
 
+def settled(page, before):
+    """The picture once it has changed, and then stayed as it is for a second."""
+    picture = wait_for(lambda: [now] if (now := screen(page)).any() and (now != before).any() else None)[0]
+    while page.wait_for_timeout(1000) or ((now := screen(page)) != picture).any():
+        picture = screen(page)
+    return now
+
+
 def open_series(page, words):
     page.locator("[data-cy=study-browser-thumbnail-no-image]", has_text=words).dblclick()
 
@@ -155,11 +163,10 @@ def test_the_overlay_lies_on_the_right_bscan(show, geometry):
     open_series(page, "lesions")
     wait_for(lambda: page.evaluate("services.segmentationService.getSegmentations().length"))
     page.locator("canvas.cornerstone-canvas").first.click(position={"x": 5, "y": 200})
-    seen = []
+    seen, shown = [], 0
     for key in ("Home", *["ArrowDown"] * 4):
         page.keyboard.press(key)
-        page.wait_for_timeout(900)
-        picture = screen(page)
+        picture = shown = settled(page, shown)
         rows, columns = (np.flatnonzero((picture.min(axis=2) > 4).mean(axis=axis) > 0.3) for axis in (1, 0))
         picture = cv2.resize(picture[rows[0] : rows[-1], columns[0] : columns[-1]].astype(np.uint8), (512, 496)).astype(
             int
