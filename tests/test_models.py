@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -12,6 +13,7 @@ from amdnode.arrays import resize, to_batch
 from amdnode.errors import UserError
 from amdnode.fundus.field import enhance, find_field
 from amdnode.nets import bundle
+from amdnode.nets.engine import Models
 from amdnode.oct.layers import find_lines
 from amdnode.oct.levels import standardise
 from amdnode.training.fit import build
@@ -47,6 +49,15 @@ def test_the_served_export_agrees_with_the_monai_network(models, name):
         assert np.abs(find_lines(served[:3])[0] - find_lines(reference[:3])[0]).mean() < 0.15
     else:
         assert np.sum((served > 0) & (reference > 0)) / np.sum((served > 0) | (reference > 0)) > 0.9
+
+
+def test_scans_of_ever_new_sizes_do_not_grow_the_memory():
+    model, taken = Models()["oct-segment"], []
+    for columns in range(384, 127, -32):
+        for rows in range(320, 63, -64):
+            model.maps(np.zeros((rows, columns), np.uint8))
+        taken.append(psutil.Process().memory_info().data)
+    assert taken[-1] - taken[3] < 150e6
 
 
 def test_a_damaged_model_is_refused(tmp_path):

@@ -18,6 +18,8 @@ class Network:
     def __init__(self, onnx: Path, threads: int = 0) -> None:
         # Left to itself OpenVINO drops to bfloat16 on newer processors, and one image could get two grades.
         settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+        # It keeps kernels for each input size that it meets, and by default enough of them to fill gigabytes.
+        settings["CPU_RUNTIME_CACHE_CAPACITY"] = 128
         self._request = openvino.Core().compile_model(str(onnx), "CPU", settings).create_infer_request()
 
     def logits(self, image: Pixels, mirror_signs: Sequence[int] = ()) -> Floats:
