@@ -45,7 +45,12 @@ class Model:
     def maps(self, image: Pixels) -> dict[str, Floats]:
         """A segmenter's logit for each output and pixel: above zero, the pixel belongs to it."""
         metadata = self.bundle.metadata
-        return dict(zip(metadata.outputs, self.network.logits(image, metadata.mirror_signs), strict=True))
+        network = self.network
+        try:
+            return dict(zip(metadata.outputs, network.logits(image, metadata.mirror_signs), strict=True))
+        except RuntimeError:
+            del self.network  # after running out of memory, say, it must not fail the next image too
+            raise
 
     def scores(self, image: Pixels, load: Mapping[str, float] | None = None) -> dict[str, Score]:
         """A classifier's calibrated chance and call for each output, given the lesion load that was outlined."""
