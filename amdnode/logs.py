@@ -13,7 +13,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 from amdnode.errors import UserError
 
 
-class _Lenient(structlog.PrintLogger):
+class _Lenient(structlog.WriteLogger):
     """A log that cannot be written, on a full disk say, must not stop the work that it tells of."""
 
     def msg(self, message: str) -> None:

@@ -3,20 +3,29 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from functools import cache
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydicom import Dataset
-from pydicom.filereader import read_partial
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement
+from pydicom.filereader import read_dataset, read_partial
+from pydicom.tag import BaseTag, Tag
+from pydicom.uid import UID
 
 from amdnode.history import Patient
 from amdnode.images import Laterality
 
+Head: TypeAlias = tuple[bytes, UID]  # the first bytes of a data set, and its transfer syntax
 MANUFACTURER = "amdnode"
 _LAST_IDENTITY_TAG = 0x00200062  # Image Laterality
 _RESULT_MODALITIES = ("SEG", "SR", "DOC", "OT")
+_PLAIN = re.compile(rb"([\w .,^/:-]*)\0?")  # one value, and the same in every character set
 _UIDS = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
 
 
@@ -109,19 +118,38 @@ class Instance:
         return next(filter(None, (numbers(place, keyword, count) for place in places)), None)
 
 
-def identify(path: Path) -> Instance:
+def identify(path: Path, head: Head | None = None) -> Instance:
     """The start of the header alone, so that a file damaged further on can still be filed and declined."""
     try:
-        with path.open("rb") as file:
-            header = read_partial(file, lambda tag, _vr, _length: tag > _LAST_IDENTITY_TAG, defer_size=1 << 16)
+        if not (header := head and _from_head(*head)):
+            with path.open("rb") as file:
+                header = read_partial(file, _is_past_identity, defer_size=1 << 16)
     except Exception as error:  # pydicom raises many kinds of error on damaged input
         raise Unidentifiable("it is not a readable DICOM file") from error
-    if faulty := [keyword for keyword in _UIDS if len(_values(header, keyword)) != 1 or not text(header, keyword)]:
+    if faulty := [keyword for keyword in _UIDS if not (uid := text(header, keyword)) or "\\" in uid]:
         raise Unidentifiable(f"it has no single {faulty[0]}")
     return Instance(path, header)
 
 
+def _from_head(start: bytes, syntax: UID) -> Dataset | None:
+    """None if the bytes end too soon. It takes a fifth of the time of reading the file."""
+    with suppress(Exception):
+        stream = BytesIO(start)
+        header = read_dataset(stream, syntax.is_implicit_VR, syntax.is_little_endian, stop_when=_is_past_identity)
+        return header if stream.tell() < len(start) else None
+    return None
+
+
+def _is_past_identity(tag: int, _vr: str | None, _length: int) -> bool:
+    return int(tag) > _LAST_IDENTITY_TAG
+
+
 def text(dataset: Dataset, keyword: str) -> str:
+    tag, is_text = _described(keyword)
+    if (element := dataset.get_item(tag, keep_deferred=True)) is None:
+        return ""
+    if is_text and isinstance(element, RawDataElement) and (plain := _PLAIN.fullmatch(element.value or b"\xff")):
+        return plain[1].decode().strip()  # a tenth of the time that pydicom takes
     return "\\".join(str(part).strip() for part in _values(dataset, keyword))
 
 
@@ -146,9 +174,14 @@ def items(dataset: Dataset, keyword: str, index: int | None = None) -> list[Data
     return [item for item in (sequence if index is None else sequence[index : index + 1]) if isinstance(item, Dataset)]
 
 
+@cache
+def _described(keyword: str) -> tuple[BaseTag, bool]:
+    return Tag(keyword), dictionary_VR(keyword) in ("CS", "DA", "LO", "PN", "SH", "TM", "UI")
+
+
 def _values(dataset: Dataset, keyword: str) -> Any:
     try:
-        element = dataset[keyword]
+        element = dataset[_described(keyword)[0]]
     except Exception:  # noqa: BLE001 - values are parsed on access, and a malformed one can raise anything
         return []
     return element.value if element.VR == "SQ" or element.VM > 1 else [element.value] * element.VM

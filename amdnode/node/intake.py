@@ -1,26 +1,47 @@
 """The one way in, for C-STORE, C-GET and STOW-RS alike. An object counts as taken only once it is on the disk."""
 
 import shutil
-import tempfile
+import sqlite3
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
-from pynetdicom import _config
-from sqlalchemy import select
 
 from amdnode.config import Config
 from amdnode.durable import sync
-from amdnode.ingest.header import Instance, Unidentifiable, identify, text
+from amdnode.ingest.header import Head, Instance, Unidentifiable, identify, text
 from amdnode.ingest.triage import claims_eye
 from amdnode.node.ledger import Ledger
-from amdnode.node.schema import BACKFILL, FRESH, StoredInstance, Study
+from amdnode.node.schema import BACKFILL, FRESH
 from amdnode.node.spool import INCOMING, SPOOL
 
 log = structlog.get_logger()
 STORED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _MOST_LETTERS = 256
+# Through the ORM these take several times as long as the disk does.
+_STUDY = f"""
+INSERT INTO studies (
+    uid, last_arrival, backfill, turn, patient_id, patient_name, accession, date,
+    arrivals, waiting, on_disk, failures, retry_at
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, 1, 1, 0, 0)
+ON CONFLICT (uid) DO UPDATE SET
+    last_arrival = excluded.last_arrival, arrivals = arrivals + 1, waiting = 1, on_disk = 1,
+    retry_at = 0, set_aside = 0, strikes = 0,
+    backfill = backfill AND excluded.backfill, -- once routed here, it is owed a result
+    turn = IIF(backfill AND excluded.backfill, {BACKFILL}, {FRESH})
+"""
+_STUDY_OF_EYE = f"""{_STUDY},
+    patient_id = excluded.patient_id, patient_name = excluded.patient_name, accession = excluded.accession,
+    date = excluded.date
+"""
+_SUPERSEDED = "SELECT file FROM instances WHERE uid = ? AND study_id = (SELECT id FROM studies WHERE uid = ?)"
+_INSTANCE = """
+INSERT INTO instances (uid, file, patient_id, study_id, arrival) SELECT ?, ?, ?, id, arrivals FROM studies WHERE uid = ?
+ON CONFLICT (study_id, uid) DO UPDATE SET
+    arrival = excluded.arrival, file = excluded.file, patient_id = excluded.patient_id
+"""
+_EVENT = "INSERT INTO events (action, time, who, study_uid, object_uid) VALUES ('received', ?, ?, ?, ?)"
 
 
 @dataclass(frozen=True)
@@ -29,19 +50,26 @@ class Receipt:
     instance: Instance | None = None
 
 
-def stream_to_disk(config: Config) -> None:
-    """Objects stream into a temporary file on the spool's own file system, and are then renamed into it."""
-    _config.STORE_RECV_CHUNKED_DATASET = True
-    tempfile.tempdir = str(config.data_dir / INCOMING)
+def new_path(config: Config) -> Path:
+    return config.data_dir / INCOMING / uuid.uuid4().hex
 
 
 def is_short_of_space(config: Config) -> bool:
     return shutil.disk_usage(config.data_dir).free < config.min_free_gb * 1e9
 
 
-def receive(ledger: Ledger, config: Config, path: Path, sender: str, *, backfill: bool = False) -> Receipt:
+def receive(
+    ledger: Ledger,
+    config: Config,
+    path: Path,
+    sender: str,
+    head: Head | None = None,
+    *,
+    backfill: bool = False,
+) -> Receipt:
+    """The file must lie in the data folder."""
     try:
-        instance = identify(path)
+        instance = identify(path, head)
         if instance.is_own_result:
             log.info("own result dropped", sender=sender, instance=instance.uid)
             return Receipt(STORED, instance)
@@ -63,24 +91,19 @@ def store(ledger: Ledger, instance: Instance, sender: str, *, backfill: bool = F
     """On return the file is on the disk and in the ledger. No name comes from the sender."""
     name = f"{SPOOL}/{uuid.uuid4().hex}.dcm"
     path = instance.path.rename(ledger.data_dir / name)
-    sync(path, path.parent)
-    with ledger.writing() as session:
-        known = session.scalar(select(Study).filter_by(uid=instance.study_uid))
-        study = known or Study(uid=instance.study_uid, arrivals=0, backfill=backfill)
-        study.backfill = study.backfill and backfill  # once routed here, it is owed a result
-        study.last_arrival, study.waiting, study.on_disk, study.retry_at = ledger.clock(), True, True, 0
-        study.turn, study.set_aside, study.strikes = BACKFILL if study.backfill else FRESH, False, 0
-        study.arrivals += 1
-        patient_id = text(instance.header, "PatientID")
-        if not known or claims_eye(instance):
-            study.patient_id, study.date = patient_id, f"{instance.taken:%Y-%m-%d}" if instance.taken else None
-            study.patient_name = text(instance.header, "PatientName")[:_MOST_LETTERS]
-            study.accession = text(instance.header, "AccessionNumber")[:_MOST_LETTERS]
-        session.add(study)
-        session.flush()
-        key = {"study_id": study.id, "uid": instance.uid}
-        stored = session.scalar(select(StoredInstance).filter_by(**key)) or StoredInstance(**key)
-        superseded, stored.file, stored.arrival, stored.patient_id = stored.file, name, study.arrivals, patient_id
-        session.add_all([stored, ledger.event("received", sender, study.uid, instance.uid)])
-    if superseded:
+    sync(path)
+    uid, study_uid, header, taken = instance.uid, instance.study_uid, instance.header, instance.taken
+    patient_id, statement = text(header, "PatientID"), _STUDY_OF_EYE if claims_eye(instance) else _STUDY
+    labels = [text(header, keyword)[:_MOST_LETTERS] for keyword in ("PatientName", "AccessionNumber")]
+    study = (backfill, BACKFILL if backfill else FRESH, patient_id, *labels, taken and f"{taken:%Y-%m-%d}")
+
+    def enter(connection: sqlite3.Connection) -> str | None:
+        now = ledger.clock()
+        superseded = connection.execute(_SUPERSEDED, (uid, study_uid)).fetchone()
+        connection.execute(statement, (study_uid, now, *study))
+        connection.execute(_INSTANCE, (uid, name, patient_id, study_uid))
+        connection.execute(_EVENT, (now, sender, study_uid, uid))
+        return superseded and superseded[0]
+
+    if superseded := ledger.write_together(enter, path.parent):
         (ledger.data_dir / superseded).unlink(missing_ok=True)

@@ -3,29 +3,38 @@
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
 
 from sqlalchemy import URL, create_engine, event, text
 from sqlalchemy.orm import Session
 
+from amdnode.durable import sync
 from amdnode.errors import UserError
 from amdnode.node.schema import Event
 
 FILE_NAME = "ledger.sqlite"
 FORMAT = "2"
+Done = TypeVar("Done")
+_Write: TypeAlias = tuple[Callable[[sqlite3.Connection], Any], Path, Future[Any]]
 
 
 class Ledger:
     def __init__(self, data_dir: Path, clock: Callable[[], float] = time.time) -> None:
         self.data_dir, self.clock = data_dir, clock
         url = URL.create("sqlite", database=str(data_dir / FILE_NAME))
-        self._engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, hide_parameters=True)
+        arguments = {"timeout": 30, "isolation_level": None}
+        # The connection that was used last has the pages in its cache.
+        self._engine = create_engine(url, connect_args=arguments, hide_parameters=True, pool_use_lifo=True)
         event.listen(self._engine, "connect", _configure)
         # Threads queue here rather than in SQLite's busy handler, which sleeps.
         self._writer = threading.Lock()
+        self._queued: deque[_Write] = deque()
 
     @classmethod
     def existing(cls, data_dir: Path) -> "Ledger":
@@ -46,6 +55,15 @@ class Ledger:
         """A transaction that is on the disk when the block ends."""
         with self._writer, self._transaction("BEGIN IMMEDIATE") as session:
             yield session
+
+    def write_together(self, work: Callable[[sqlite3.Connection], Done], folder: Path) -> Done:
+        """Flushes a folder, then commits. Threads that wait here share both, and so fail together."""
+        future: Future[Done] = Future()
+        self._queued.append((work, folder, future))
+        with self._writer:
+            if not future.done():
+                self._commit([self._queued.popleft() for _ in range(len(self._queued))])
+        return future.result()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -72,6 +90,20 @@ class Ledger:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _commit(self, batch: list[_Write]) -> None:
+        works, folders, futures = zip(*batch, strict=True)
+        try:
+            sync(*set(folders))
+            with closing(self._engine.raw_connection()) as pooled, pooled.driver_connection as connection:  # type: ignore[union-attr]
+                connection.execute("BEGIN IMMEDIATE")
+                results = [work(connection) for work in works]
+        except Exception as error:  # noqa: BLE001 - it is raised in each thread that waits
+            for future in futures:
+                future.set_exception(error)
+        else:
+            for future, result in zip(futures, results, strict=True):
+                future.set_result(result)
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Session]:

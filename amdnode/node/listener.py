@@ -4,7 +4,6 @@ import ipaddress
 import socket
 import ssl
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,9 +11,7 @@ from typing import Any
 
 import structlog
 from pydicom import uid
-from pynetdicom import AllStoragePresentationContexts, evt
-from pynetdicom.association import Association
-from pynetdicom.pdu import P_DATA_TF
+from pynetdicom import evt
 from pynetdicom.presentation import build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
@@ -25,6 +22,7 @@ from amdnode.ingest.pixels import MOST_FILE_BYTES
 from amdnode.node import commitment, intake
 from amdnode.node.ledger import Ledger
 from amdnode.node.network import application_entity, tune_socket
+from amdnode.node.storing import STORAGE_CLASSES, Line, Request
 from amdnode.tls import server_context
 
 log = structlog.get_logger()
@@ -45,8 +43,6 @@ TRANSFER_SYNTAXES = (
 MOST_ASSOCIATIONS = 32
 # A C-MOVE with this message ID asks for history alone. What it brings bears that ID, and no routed image does.
 BACKFILL_MESSAGE_ID = 41
-_STORAGE = {context.abstract_syntax for context in AllStoragePresentationContexts}
-_MOST_MESSAGE_BYTES = 1 << 24  # anything but an object is held in memory
 _UNKNOWN_CALLING_TITLE, _UNKNOWN_CALLED_TITLE = 3, 7
 
 
@@ -71,20 +67,16 @@ class Listener:
 
     def __init__(self, config: Config, ledger: Ledger) -> None:
         self.config, self._ledger = config, ledger
-        self._started: dict[Association, float] = {}
+        self._arriving: dict[Path, float] = {}
         self._entity = application_entity(config.listener.ae_title)
         self._entity.maximum_associations = MOST_ASSOCIATIONS
         self._server: Any = None
 
     def start(self) -> None:
-        intake.stream_to_disk(self.config)
         handlers: list[Any] = [
-            (evt.EVT_CONN_OPEN, _open),
+            (evt.EVT_CONN_OPEN, self._open),
             (evt.EVT_REQUESTED, self._admit),
-            (evt.EVT_PDU_RECV, self._note_transfer),
-            (evt.EVT_C_STORE, self._store),
             (evt.EVT_N_EVENT_REPORT, partial(commitment.on_report, self._ledger)),
-            (evt.EVT_DIMSE_SENT, lambda event: self._started.pop(event.assoc, None)),
         ]
         settings = self.config.listener
         tls = server_context(settings.tls, _LateHandshake) if settings.tls else None
@@ -115,15 +107,7 @@ class Listener:
         return bool(self._server) and self._server.socket.fileno() >= 0
 
     def transfers(self) -> list[Transfer]:
-        """What is arriving now. Also removes what an association left half-written when it ended."""
-        transfers = []
-        for association, started in list(self._started.items()):
-            unfinished: Path | None = getattr(association.dimse.message, "_data_set_path", None)
-            if association.is_alive():
-                transfers.append(Transfer(started, _study_so_far(unfinished)))
-            elif self._started.pop(association, None) and unfinished:
-                unfinished.unlink(missing_ok=True)
-        return transfers
+        return [Transfer(started, _study_so_far(path)) for path, started in self._arriving.copy().items()]
 
     def _admit(self, event: evt.Event) -> None:
         requestor: Any = event.assoc.requestor
@@ -145,38 +129,38 @@ class Listener:
         # In the sender's own order of preference, so that it need not transcode.
         syntaxes: dict[str, list[str]] = defaultdict(list)
         for context in request.presentation_context_definition_list:
-            if (may_store and context.abstract_syntax in _STORAGE) or context.abstract_syntax == Verification:
+            if (may_store and context.abstract_syntax in STORAGE_CLASSES) or context.abstract_syntax == Verification:
                 syntaxes[context.abstract_syntax] += [ts for ts in context.transfer_syntax if ts in TRANSFER_SYNTAXES]
         contexts = [build_context(*pair) for pair in syntaxes.items() if pair[1]]
         event.assoc.acceptor.supported_contexts = contexts + [commitment.report_context()] * may_commit
 
-    def _note_transfer(self, event: evt.Event) -> None:
-        if isinstance(event.pdu, P_DATA_TF):
-            self._started.setdefault(event.assoc, self._ledger.clock())
-            message: Any = event.assoc.dimse.message
-            file = message and (message._data_set_file or message.data_set)
-            if file and file.tell() > (MOST_FILE_BYTES if message._data_set_file else _MOST_MESSAGE_BYTES):
-                log.warning("object refused", sender=event.assoc.requestor.ae_title, reason="past the size limit")
-                event.assoc.dul.socket.close()  # type: ignore[union-attr]
-
-    def _store(self, event: evt.Event) -> int:
-        request: Any = event.request
-        mover = request.MoveOriginatorApplicationEntityTitle, request.MoveOriginatorMessageID
-        backfill = mover == (self.config.listener.ae_title, BACKFILL_MESSAGE_ID)
-        sender = event.assoc.requestor.ae_title
-        return intake.receive(self._ledger, self.config, event.dataset_path, sender, backfill=backfill).status
-
-
-def _open(event: evt.Event) -> None:
-    tune_socket(event)
-    connection = event.assoc.dul.socket and event.assoc.dul.socket.socket
-    if isinstance(connection, ssl.SSLSocket):
+    def _open(self, event: evt.Event) -> None:
+        tune_socket(event)
+        connection = event.assoc.dul.socket and event.assoc.dul.socket.socket
         try:
-            connection.do_handshake()
+            if isinstance(connection, ssl.SSLSocket):
+                connection.do_handshake()
         except OSError as error:
             reason = getattr(error, "reason", None) or "no handshake"
             log.warning("TLS handshake failed", host=event.assoc.requestor.address, reason=reason)
-            connection.close()
+            event.assoc.dul.socket.socket.close()  # type: ignore[union-attr]
+        else:
+            Line(event.assoc, self._store)
+
+    def _store(self, line: Line, request: Request) -> int:
+        config, sender = self.config, line.association.requestor.ae_title
+        path = intake.new_path(config)
+        self._arriving[path] = self._ledger.clock()
+        try:
+            head = line.receive(request, path, MOST_FILE_BYTES), request.syntax
+            backfill = request.mover == (config.listener.ae_title, BACKFILL_MESSAGE_ID)
+            return intake.receive(self._ledger, config, path, sender, head, backfill=backfill).status
+        except OSError:
+            log.exception("object not stored", sender=sender)
+            return intake.OUT_OF_RESOURCES
+        finally:
+            path.unlink(missing_ok=True)
+            del self._arriving[path]
 
 
 def cannot_listen(section: str, host: str, port: int, error: OSError) -> UserError:
@@ -196,7 +180,8 @@ def _address(written: str) -> str:
     return str(getattr(address, "ipv4_mapped", None) or address)
 
 
-def _study_so_far(unfinished: Path | None) -> str | None:
-    with suppress(Unidentifiable):
-        return identify(unfinished).study_uid if unfinished else None
-    return None
+def _study_so_far(unfinished: Path) -> str | None:
+    try:
+        return identify(unfinished).study_uid
+    except Unidentifiable:
+        return None

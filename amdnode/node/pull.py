@@ -1,5 +1,6 @@
 """Fetches eye studies from the archive: C-FIND, then C-MOVE or C-GET of their picture series."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import structlog
 from pydicom import Dataset, uid
-from pynetdicom import build_role, evt, sop_class
+from pynetdicom import _config, build_role, evt, sop_class
 from pynetdicom.association import Association
 from pynetdicom.presentation import build_context
 from pynetdicom.status import code_to_category
@@ -24,6 +25,7 @@ from amdnode.node.ledger import Ledger
 from amdnode.node.listener import BACKFILL_MESSAGE_ID, TRANSFER_SYNTAXES
 from amdnode.node.network import Unreachable, associate
 from amdnode.node.schema import Study
+from amdnode.node.spool import INCOMING
 
 log = structlog.get_logger()
 MOST_STUDIES = 100_000
@@ -110,7 +112,8 @@ def retrieve(ledger: Ledger, config: Config, study: Found, *, backfill: bool) ->
     def store(event: evt.Event) -> int:
         return intake.receive(ledger, config, event.dataset_path, archive.ae_title, backfill=backfill).status
 
-    intake.stream_to_disk(config)
+    # Objects stream into a temporary file on the spool's own file system, and are then renamed into it.
+    _config.STORE_RECV_CHUNKED_DATASET, tempfile.tempdir = True, str(config.data_dir / INCOMING)
     with _connected(config, retrieval(archive), store) as association:
         association.dimse_timeout = association.network_timeout = _RETRIEVE_SECONDS
         for series in study.series:
