@@ -11,6 +11,7 @@ Pixels: TypeAlias = NDArray[np.uint8]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Point: TypeAlias = tuple[float, float]  # x, y
+INPUT_MEAN, INPUT_SCALE = 128.0, 64.0
 
 
 def resize(image: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
@@ -28,4 +29,4 @@ def between(upper: Floats, lower: Floats, rows: int) -> Mask:
 def to_batch(images: Sequence[Pixels]) -> Floats:
     """Grey or RGB images as a network's input: batch, channel, row, column."""
     stacked = np.stack([np.atleast_3d(image) for image in images]).astype(np.float32)
-    return ((stacked - 128) / 64).transpose(0, 3, 1, 2)
+    return ((stacked - INPUT_MEAN) / INPUT_SCALE).transpose(0, 3, 1, 2)

@@ -22,6 +22,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from amdnode.errors import UserError
+from amdnode.nets.device import Device
 from amdnode.revision import KIND_OF_MODALITY, USUAL_KINDS, ResultKind
 from amdnode.toml_file import key_path, read_toml, wrong_value
 
@@ -175,6 +176,7 @@ class Cluster(Section):
 class Analysis(Section):
     workers: Annotated[int, Field(ge=1, le=64)] = 1
     image_seconds: Annotated[float, Field(gt=0, le=86400)] = 600
+    device: Annotated[Device, BeforeValidator(_lower)] = "auto"
     models_dir: Place | None = None
     protocols_dir: Place | None = None
     cluster: Cluster | None = None

@@ -1,6 +1,8 @@
 """The lesions that amdnode outlines, and the measurements that photographs and OCT share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 from scipy import ndimage
@@ -30,6 +32,12 @@ DIABETIC = (HAEMORRHAGE, MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT)
 PHOTOGRAPH_LESIONS = (*DIABETIC, DRUSEN)
 FLUIDS = (INTRARETINAL_FLUID, SUBRETINAL_FLUID)
 LESIONS = (*PHOTOGRAPH_LESIONS, DETACHMENT, *FLUIDS, SUSPICIOUS)
+_SITE_RGB = ((255, 0, 255), (0, 255, 150), (255, 170, 220), (150, 190, 255), (0, 100, 0), (190, 255, 255))
+
+
+def site_lesions(labels: Mapping[str, str]) -> list[Lesion]:
+    """The kinds that a site has taught the photographs' segmenter, from their names and labels."""
+    return [Lesion(name, label, None, rgb) for (name, label), rgb in zip(labels.items(), cycle(_SITE_RGB))]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from amdnode.arrays import Pixels
 from amdnode.evidence import Analysis
 from amdnode.fundus.analysis import analyse_photograph
 from amdnode.fundus.dirt import find_dirt
+from amdnode.fundus.segmentation import Mark
 from amdnode.fundus.survey import Survey, survey_photograph
 from amdnode.grading.change import follow
 from amdnode.grading.eyes import grade_eyes, judge_image
@@ -86,7 +88,7 @@ def analyze(
 
 
 class _Images:
-    """Reads a study's images one at a time. Photographs are finished last: each needs the others to find dirt."""
+    """Reads a study's images a few at a time. Photographs are finished last: each needs the others to find dirt."""
 
     def __init__(
         self,
@@ -99,41 +101,61 @@ class _Images:
     ) -> None:
         self._study, self._models, self._edition, self._on_files, self._build = study, models, edition, on_files, build
         self._disc_um = edition.protocol.disc_diameter_um
-        self._done: list[ImageOutcome] = []
+        self._scans: list[ImageOutcome] = []
 
     def read(self) -> list[ImageOutcome]:
-        surveys: list[tuple[Layout, Survey, Pixels]] = []
-        for acquisition in self._study.acquisitions():
-            image, layout = acquisition.image, acquisition.layout
-            with self._declining_on_failure(layout):
-                if isinstance(image, Photograph):
-                    survey = survey_photograph(image, self._models)
-                    surveys.append((layout, survey, survey.field.view(image.pixels, pictures.PHOTOGRAPH_SIDE)))
-                else:
-                    self._add_scan(image, layout)
+        surveys = list(filter(None, self._models.each(self._survey, self._photographs())))
         self._on_files([])
-        dirt = find_dirt([survey for _, survey, _ in surveys])
-        for layout, survey, view in surveys:
-            self._on_files([instance.path for instance in layout.instances])
-            with self._declining_on_failure(layout):
-                analysis = analyse_photograph(survey, dirt, self._models, self._disc_um)
-                self._add(analysis, layout, pictures.of_photograph(view, survey.field, analysis))
+        finish = partial(self._finish, find_dirt([survey for _, survey in surveys]))
+        finished = list(filter(None, self._models.each(finish, self._announced(surveys))))
         self._on_files([])
-        return self._done
+        return self._scans + finished
 
-    def _add_scan(self, scan: OctScan, layout: Layout) -> None:
+    def _photographs(self) -> Iterator[tuple[Layout, Photograph]]:
+        """Scans are analysed on the way: each keeps every core busy by itself."""
+        for acquisition in self._study.acquisitions():
+            if isinstance(acquisition.image, Photograph):
+                self._models.load("fundus")
+                yield acquisition.layout, acquisition.image
+            else:
+                self._models.load("oct")
+                with self._declining_on_failure(acquisition.layout):
+                    self._scans.append(self._scan(acquisition.image, acquisition.layout))
+
+    def _survey(self, photograph: tuple[Layout, Photograph]) -> tuple[Layout, Survey] | None:
+        layout, image = photograph
+        with self._declining_on_failure(layout):
+            return layout, survey_photograph(image, self._models)
+        return None
+
+    def _announced(self, surveys: list[tuple[Layout, Survey]]) -> Iterator[tuple[int, Layout, Survey]]:
+        for number, (layout, survey) in enumerate(surveys, len(self._scans) + 1):
+            self._on_files([instance.path for instance in layout.instances])
+            yield number, layout, survey
+
+    def _finish(self, dirt: set[Mark], photograph: tuple[int, Layout, Survey]) -> ImageOutcome | None:
+        number, layout, survey = photograph
+        with self._declining_on_failure(layout):
+            analysis = analyse_photograph(survey, dirt, self._models, self._disc_um)
+            return self._outcome(analysis, layout, number, pictures.of_photograph(survey.view, survey.field, analysis))
+        return None
+
+    def _scan(self, scan: OctScan, layout: Layout) -> ImageOutcome:
         analysis, localizer = analyse_scan(scan, self._models, self._disc_um), None
         if scan.raster and scan.raster.axes and (referred := layout.localizer):
             pixels = self._study.picture(referred[0])
             localizer = None if pixels is None else pictures.Localizer(pixels, referred[1])
         key = pictures.key_bscan(analysis)
-        self._add(analysis, layout, pictures.of_scan(scan, analysis, key, localizer), layout.frame_name(key))
+        shown = pictures.of_scan(scan, analysis, key, localizer)
+        return self._outcome(analysis, layout, len(self._scans) + 1, shown, layout.frame_name(key))
 
-    def _add(self, analysis: Analysis, layout: Layout, shown: dict[str, Pixels], key_frame: str = "") -> None:
+    def _outcome(
+        self, analysis: Analysis, layout: Layout, number: int, shown: dict[str, Pixels], key_frame: str = ""
+    ) -> ImageOutcome:
         edition, reading = self._edition, analysis.reading
-        seg = build_seg(analysis, layout, edition, len(self._done) + 1) if reading.findings and self._build else None
+        seg = build_seg(analysis, layout, edition, number) if reading.findings and self._build else None
         verdicts = judge_image(reading, edition.protocol, edition.subject.age_years)
-        self._done.append(ImageOutcome(layout.instances, reading, verdicts, seg, shown, key_frame))
+        return ImageOutcome(layout.instances, reading, verdicts, seg, shown, key_frame)
 
     @contextmanager
     def _declining_on_failure(self, layout: Layout) -> Iterator[None]:

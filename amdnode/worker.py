@@ -1,14 +1,15 @@
 """Runs the pipeline in a child process that keeps the models loaded, and outlives an image that kills it."""
 
 import atexit
+import gc
 import multiprocessing
 import os
 import signal
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from io import BytesIO
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from amdnode import logs
+from amdnode.config import Analysis
 from amdnode.durable import write
 from amdnode.history import Visit
 from amdnode.revision import Order
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 _TRIES = 3  # a worker can die through no fault of the image in hand
+_NICENESS = 5  # a sender waits for the listener, so the listener comes first
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Job:
     out: Path
     order: Order = field(default_factory=Order)
     refused: dict[Path, str] = field(default_factory=dict)
+    singly: bool = False  # one image at a time, so that a crash has one suspect
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,9 @@ class OutOfService(AnalysisFailed):
 class Worker:
     """One child process, for one thread at a time. Only `close` may be called from another."""
 
-    def __init__(
-        self, models_dir: Path | None, threads: int, image_seconds: float, protocol: "Protocol | None" = None
-    ) -> None:
-        self._arguments = (models_dir, threads, protocol)
-        self._image_seconds = image_seconds
+    def __init__(self, settings: Analysis, protocol: "Protocol | None" = None, *, serving: bool = False) -> None:
+        self._arguments = (settings, protocol, serving)
+        self._image_seconds = settings.image_seconds
         self._lock = threading.Lock()
         self._closed = False
         self.on_progress: Callable[[], None] = lambda: None
@@ -101,7 +103,8 @@ class Worker:
             unexplained += not suspects
             if unexplained == _TRIES:
                 raise AnalysisFailed("the analysis process keeps dying; check the machine's memory")
-            job = replace(job, refused=job.refused | {path: reason for path in suspects if crashes[path] == _TRIES})
+            refused = job.refused | {path: reason for path in suspects if crashes[path] == _TRIES}
+            job = replace(job, refused=refused, singly=True)
 
     def close(self) -> None:
         with self._lock:
@@ -135,16 +138,23 @@ class Worker:
         return process, ours
 
 
-def _serve(pipe: Connection, models_dir: Path | None, threads: int, protocol: "Protocol | None") -> None:
+def _serve(pipe: Connection, settings: Analysis, protocol: "Protocol | None", serving: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the parent decides when work ends
         signal.signal(number, signal.SIG_IGN)
+    os.nice(_NICENESS if serving else 0)
     threading.Thread(target=_follow_parent, daemon=True).start()
     logs.configure()
+    gc.disable()  # what is imported stays, and need not be searched for garbage, now or later
     # Imported here, so that the inference runtime never loads in the listener's process.
     import amdnode.pipeline  # noqa: F401 - before the first study waits for it
     from amdnode.nets.engine import Models
 
-    models = Models(models_dir, threads)
+    models = Models(settings.models_dir, settings.device, max(1, len(os.sched_getaffinity(0)) // settings.workers))
+    if serving:
+        models.load()
+        log.info("models loaded", device=models.device)
+    gc.freeze()
+    gc.enable()
     while True:
         try:
             job = pipe.recv()
@@ -158,16 +168,21 @@ def run(
 ) -> Product | AnalysisFailed:
     """The pipeline in this process. The caller decides what becomes of a study that fails."""
     from amdnode.pipeline import analyze
+    from amdnode.report.encoding import encode
 
     written: list[Written] = []
     try:
-        results = analyze(job.files, models, job.order, job.refused, on_files, protocol)
-        written.extend(_write(item, job.out) for item in results.objects)
+        results = analyze(
+            job.files, models.singly() if job.singly else models, job.order, job.refused, on_files, protocol
+        )
+        written = [_described(item, job.out) for item in results.objects]
+        list(models.each(lambda pair: write(pair[0].path, encode(pair[1])), zip(written, results.objects, strict=True)))
         return Product(results.summary, written, results.digests, results.visit)
     except Exception as error:
         log.exception("analysis failed")
         for one in written:
-            one.path.unlink()
+            with suppress(OSError):
+                one.path.unlink()
         return (OutOfService if isinstance(error, OSError) else AnalysisFailed)(logs.describe(error))
 
 
@@ -177,9 +192,6 @@ def _follow_parent() -> None:
         os._exit(0)
 
 
-def _write(result: Any, out: Path) -> Written:
+def _described(result: Any, out: Path) -> Written:
     path = out / f"{result.Modality}-{result.SOPInstanceUID}.dcm"
-    content = BytesIO()
-    result.save_as(content, enforce_file_format=True)
-    write(path, content.getbuffer())
     return Written(path, result.Modality, result.SOPClassUID, result.SOPInstanceUID, result.SeriesInstanceUID)

@@ -8,6 +8,7 @@ from skimage import data
 from amdnode import __version__, pipeline
 from amdnode.grading.referral import Referral
 from amdnode.pictures import read_picture
+from amdnode.report.encoding import encode
 from amdnode.revision import Order, Predecessor
 from tests import factory
 from tests.factory import content, item
@@ -221,3 +222,12 @@ def test_a_revision_made_after_a_purge_names_its_images_and_keeps_the_earlier_re
     assert (summary["referral"], summary["eyes"][0]["referral"]) == ("urgent", "none")
     assert f"covers only these images: {image.SOPInstanceUID}" in content(report)["Study"]["Comment"][-1]
     assert_valid(analyze.files[0])
+
+
+def test_results_are_encoded_exactly_as_pydicom_would(tmp_path, models):
+    study = factory.study(PatientName="Müller^Zoë=山田^太郎")
+    files = factory.save(tmp_path, factory.scan(**study), factory.photograph(**study))
+    results = pipeline.analyze(files, models, Order(frozenset(["seg", "sr", "pdf", "images"]))).objects
+    assert {one.Modality for one in results} == {"SEG", "SR", "DOC", "OT"}
+    for result, path in zip(results, factory.save(tmp_path, *results), strict=True):
+        assert bytes(encode(result)) == path.read_bytes()

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from amdnode.config import Analysis
 from amdnode.worker import AnalysisFailed, Job, Worker
 from tests import factory
 
@@ -31,7 +32,7 @@ class Unlucky(Worker):
 def test_only_an_image_that_keeps_stopping_the_worker_is_declined(tmp_path, times, number, reason):
     study = factory.study()
     files = factory.save(tmp_path, factory.photograph("R", **study), factory.photograph("L", **study))
-    with closing(Unlucky(None, 0, 60)) as worker:
+    with closing(Unlucky(Analysis())) as worker:
         worker.poison, worker.times, worker.number = files[0], times, number
         summary = worker.analyse(Job(files, tmp_path / "out")).summary
     assert [eye["retinopathy"]["grade"] for eye in summary["eyes"]] == [None if reason else "R0", "R0"]
@@ -40,12 +41,12 @@ def test_only_an_image_that_keeps_stopping_the_worker_is_declined(tmp_path, time
 
 def test_a_failed_study_leaves_the_worker_fit_for_the_next(tmp_path):
     files = factory.save(tmp_path, factory.photograph())
-    with closing(Worker(None, 0, 60)) as worker:
+    with closing(Worker(Analysis())) as worker:
         with pytest.raises(AnalysisFailed, match="Not a directory"):
             worker.analyse(Job(files, files[0] / "out"))
         assert worker.analyse(Job(files, tmp_path / "out")).objects[0].path.exists()
 
 
 def test_a_worker_that_never_answers_fails_the_study_rather_than_hanging(tmp_path):
-    with closing(Worker(None, 0, 0.001)) as worker, pytest.raises(AnalysisFailed, match="keeps dying"):
+    with closing(Worker(Analysis(image_seconds=0.001))) as worker, pytest.raises(AnalysisFailed, match="keeps dying"):
         worker.analyse(Job(factory.save(tmp_path, factory.photograph()), tmp_path))

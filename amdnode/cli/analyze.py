@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from amdnode.cli.options import AsJson, ModelsFolder, ProtocolsFolder
+from amdnode.cli.options import AsJson, DeviceName, ModelsFolder, ProtocolsFolder
 from amdnode.errors import UserError
 
 
@@ -18,22 +18,25 @@ def analyze(
     as_json: AsJson = False,
     models: ModelsFolder = None,
     protocols: ProtocolsFolder = None,
+    device: DeviceName = "auto",
 ) -> None:
     """Analyse DICOM files as the node would, with no PACS. A patient's studies are compared with one another."""
     from amdnode.config import Analysis
     from amdnode.history import Visit
     from amdnode.nets.bundle import read_bundles
+    from amdnode.nets.device import require_device
     from amdnode.revision import KIND_OF_MODALITY, USUAL_KINDS, Order
     from amdnode.worker import AnalysisFailed, Job, Worker
 
     read_bundles(models)
+    require_device(device)
     protocol = None
     if protocols:
         from amdnode.grading.files import load_protocol
 
-        protocol = load_protocol(protocols)
+        protocol = load_protocol(protocols, models)
     out.mkdir(parents=True, exist_ok=True)
-    with closing(Worker(models, 0, Analysis().image_seconds, protocol)) as worker:
+    with closing(Worker(Analysis(models_dir=models, device=device), protocol)) as worker:
         # The worker loads its models while these load.
         from amdnode import logs
         from amdnode.cli.display import err, progress, say, show_study

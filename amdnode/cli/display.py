@@ -80,8 +80,8 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
         yield update
 
 
-def track(title: str, items: Iterable[Item]) -> Iterator[Item]:
-    with progress(title, len(items) if isinstance(items, Sequence) else None) as update:
+def track(title: str, items: Iterable[Item], total: int | None = None) -> Iterator[Item]:
+    with progress(title, len(items) if isinstance(items, Sequence) else total) as update:
         for done, item in enumerate(items):
             update(done)
             yield item

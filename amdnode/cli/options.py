@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
+from amdnode.nets.device import Device
+
 if TYPE_CHECKING:
     from amdnode.config import Config
     from amdnode.node.ledger import Ledger
@@ -18,6 +20,9 @@ ConfigFile = Annotated[Path, typer.Option("--config", "-c", envvar="AMDNODE_CONF
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 LabelledFolder = Annotated[Path, typer.Argument(help="A folder with photos.csv, bscans.csv or both.")]
 ModelsFolder = Annotated[Path | None, typer.Option("--models", help="Bundles to use instead of the shipped ones.")]
+DeviceName = Annotated[
+    Device, typer.Option(help="auto is cuda if there is a GPU; reference is float32 MONAI, and slow.")
+]
 ProtocolsFolder = Annotated[Path | None, typer.Option("--protocols", help="The site's own protocol files.")]
 
 

@@ -4,9 +4,12 @@ from typing import Annotated
 
 import typer
 
+from amdnode.cli.options import ModelsFolder
+
 
 def protocols(
     folder: Annotated[Path, typer.Argument(file_okay=False, help="A folder for the site's own files.")],
+    models: ModelsFolder = None,
 ) -> None:
     """Copy the shipped grading protocols into a folder for editing, and check what it holds."""
     from amdnode.cli.display import say
@@ -17,4 +20,4 @@ def protocols(
     for file in sorted(SHIPPED.glob("*.toml")):
         if file.name not in present:
             say(f"Wrote {shutil.copyfile(file, folder / file.name)}")
-    say(f"The protocols are valid: {load_protocol(folder).identity}")
+    say(f"The protocols are valid: {load_protocol(folder, models).identity}")

@@ -96,6 +96,7 @@ def gate(marks: list[Mark], scores: dict[str, Score], disc_px: float) -> tuple[l
         elif disc_areas > _PLAIN_DISEASE[disease]:
             suspicious += clear
             contradicted.add(disease)
+    lesions += [mark for mark in marks if mark.lesion not in calls and not mark.faint]  # a site's own kinds
     return lesions + [replace(mark, lesion=SUSPICIOUS) for mark in suspicious], frozenset(contradicted)
 
 

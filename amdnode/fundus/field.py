@@ -14,6 +14,7 @@ LANDMARK_SIDE = 192
 STAGE_SIDE = 448
 COARSE_SIDE = 768
 FINE_SIDE = 1280  # a microaneurysm is about six pixels across
+_MARGIN_PX, _UNET_STEP = 8, 16
 _SEARCH_SIDE = 256
 _BACKGROUND_SIDE = 96
 
@@ -40,20 +41,35 @@ class Field:
     def box(self) -> tuple[slice, slice]:
         return slice(self.top, self.top + self.rows), slice(self.left, self.left + self.columns)
 
-    def _window(self, side: int) -> tuple[slice, slice]:
+    def window(self, side: int) -> tuple[slice, slice]:
         rows, columns = (max(1, round(n * side / self.diameter_px)) for n in (self.rows, self.columns))
         top, left = (side - rows) // 2, (side - columns) // 2
         return slice(top, top + rows), slice(left, left + columns)
 
-    def square(self, image: NDArray[Any], side: int) -> NDArray[Any]:
-        """The bounding box of a photograph-sized array, scaled and centred in a square."""
-        square = np.zeros((side, side, *image.shape[2:]), image.dtype)
-        window = square[self._window(side)]
-        window[:] = resize(image[self.box], *window.shape[:2])
+    def mask(self, shape: tuple[int, ...]) -> Pixels:
+        """On the photograph's own pixels: 1 inside, 0 outside."""
+        return cv2.fillConvexPoly(np.zeros(shape[:2], np.uint8), self.outline.astype(np.int32), 1)
+
+    def rows_in_view(self, side: int) -> slice:
+        """Of a square, with a margin, in the steps that a UNet needs. Many cameras cut off the top and the bottom."""
+        top = max(self.window(side)[0].start - _MARGIN_PX, 0) // _UNET_STEP * _UNET_STEP
+        return slice(top, side - top)
+
+    def crop(self, image: NDArray[Any]) -> NDArray[Any]:
+        """The bounding box of a photograph-sized array, shrunk by a whole factor: that is quick, and done once."""
+        factor = max(1, min(self.diameter_px // FINE_SIDE, self.rows, self.columns))
+        rows, columns = self.rows // factor, self.columns // factor
+        return resize(image[self.box][: rows * factor, : columns * factor], rows, columns)
+
+    def square(self, crop: NDArray[Any], side: int) -> NDArray[Any]:
+        """A crop, scaled and centred in a square."""
+        square = np.zeros((side, side, *crop.shape[2:]), crop.dtype)
+        window = square[self.window(side)]
+        window[:] = resize(crop, *window.shape[:2])
         return square
 
     def to_square(self, point: Point, side: int) -> Point:
-        rows, columns = self._window(side)
+        rows, columns = self.window(side)
         scale = side / self.diameter_px
         return (
             (point[0] - self.left + 0.5) * scale - 0.5 + columns.start,
@@ -64,22 +80,17 @@ class Field:
         origin, scale = self.to_square((0, 0), side), side / self.diameter_px
         return (point[0] - origin[0]) / scale, (point[1] - origin[1]) / scale
 
-    def view(self, photograph: Pixels, side: int) -> Pixels:
+    def view(self, crop: Pixels, side: int) -> Pixels:
         """The field in a square. All outside it, burned-in text included, is 0; all inside is at least 1."""
-        rows, columns = self._window(side)
+        rows, columns = self.window(side)
         outline = (self.outline - (self.left, self.top)) * side / self.diameter_px + (columns.start, rows.start)
         inside = np.zeros((side, side), np.uint8)
         cv2.fillConvexPoly(inside, outline.round().astype(np.int32), 1)
-        return np.maximum(self.square(photograph, side), 1) * inside[..., None]
+        return cv2.copyTo(cv2.max(self.square(crop, side), (1.0,) * 4), inside)
 
-    def unsquare(self, square: Pixels, shape: tuple[int, ...]) -> Pixels:
-        """A map drawn on the square, on the photograph's own pixels."""
-        restored = np.zeros(shape[:2], np.uint8)
-        restored[self.box] = resize(square[self._window(len(square))], self.rows, self.columns)
-        return restored
-
-    def restore(self, mask: Mask, shape: tuple[int, ...]) -> Mask:
-        return self.unsquare(mask.astype(np.uint8) * 255, shape) > 127
+    def unsquare(self, square: Pixels) -> Pixels:
+        """A map drawn on the square, on the photograph's own pixels within the bounding box."""
+        return resize(square[self.window(len(square))], self.rows, self.columns)
 
 
 def find_field(photograph: Pixels) -> Field:
@@ -99,6 +110,11 @@ def find_field(photograph: Pixels) -> Field:
         outline = cv2.convexHull(largest)[:, 0] * step
     (left, top), (right, bottom) = outline.min(axis=0).tolist(), outline.max(axis=0).tolist()
     return Field(top, left, bottom - top + 1, right - left + 1, outline.astype(np.float32))
+
+
+def view_of(photograph: Pixels, side: int) -> Pixels:
+    field = find_field(photograph)
+    return field.view(field.crop(photograph), side)
 
 
 def _pale_margin(picture: Pixels) -> Mask:
@@ -121,9 +137,12 @@ def interior(view: Pixels) -> Mask:
 
 def enhance(view: Pixels) -> Pixels:
     """Contrast against the local background, around mid-grey: this removes exposure, vignetting and colour cast."""
-    inside = interior(view).astype(np.float32)
-    lit = view * inside[..., None]
-    coarse = cv2.GaussianBlur(resize(np.dstack([lit, inside]), _BACKGROUND_SIDE, _BACKGROUND_SIDE), (0, 0), 4)
-    background = resize(coarse[..., :3] / (coarse[..., 3:] + 1e-4), len(view), len(view))
-    gain = 300 * inside / (background[..., 1] + 25)
-    return np.clip(128 + (lit - background) * gain[..., None], 0, 255).astype(np.uint8)
+    inside, side = interior(view).view(np.uint8) * np.uint8(255), len(view)
+    parts = [resize(part, _BACKGROUND_SIDE, _BACKGROUND_SIDE) for part in (cv2.copyTo(view, inside), inside)]
+    coarse = cv2.GaussianBlur(np.dstack(parts).astype(np.float32), (0, 0), 4)
+    background = resize(coarse[..., :3] / (coarse[..., 3:] / 255 + 1e-4), side, side)
+    gain = cv2.divide(inside, cv2.extractChannel(background, 1) + 25, scale=300 / 255, dtype=cv2.CV_32F)
+    contrast = np.subtract(view, background, out=background)
+    contrast *= cv2.cvtColor(gain, cv2.COLOR_GRAY2RGB)
+    # Rounded from 127.5, and so rounded down from 128.
+    return cv2.addWeighted(contrast, 1, contrast, 0, 127.5, dtype=cv2.CV_8U)

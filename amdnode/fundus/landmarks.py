@@ -85,13 +85,13 @@ def _diameter(outline: Floats) -> float:
 
 
 def _fovea(chance: Floats, disc: Floats | None, disc_diameter: float) -> Floats | None:
-    rows, columns = np.indices(chance.shape)
+    rows, columns = np.indices(chance.shape, np.float32)
     if disc is not None:
-        reach = np.hypot(columns - disc[0], rows - disc[1]) / disc_diameter
-        chance = chance * np.exp(-(((reach - FOVEA_FROM_DISC[0]) / 1.5) ** 4))
+        reach = cv2.magnitude(columns - float(disc[0]), rows - float(disc[1])) / disc_diameter
+        chance = chance * np.exp(-(np.minimum(((reach - FOVEA_FROM_DISC[0]) / 1.5) ** 2, 6) ** 2))
     smooth = cv2.GaussianBlur(chance, (0, 0), 0.15 * disc_diameter)
     if smooth.max() < _FAINTEST:
         return None
     peak = smooth.argmax()
-    weights = chance**2 * (np.hypot(columns - columns.flat[peak], rows - rows.flat[peak]) < 0.6 * disc_diameter)
+    weights = chance**2 * (cv2.magnitude(columns - columns.flat[peak], rows - rows.flat[peak]) < 0.6 * disc_diameter)
     return np.array([np.average(columns, weights=weights), np.average(rows, weights=weights)])

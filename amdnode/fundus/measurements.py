@@ -1,5 +1,6 @@
 """Marks to numbers: the lesion table, each lesion's totals, and drusen by zone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -35,7 +36,7 @@ def choose_ruler(survey: Survey, usual_disc_um: float) -> Ruler:
 def lesion_load(survey: Survey, marks: list[Mark]) -> dict[str, float]:
     """How much of each lesion there is, as the staging model weighs it. Doubtful and small marks count for less."""
     load = dict.fromkeys(LOADS, 0.0)
-    for mark in marks:
+    for mark in (mark for mark in marks if mark.lesion in PHOTOGRAPH_LESIONS):
         weight = mark.chance**4 * np.sqrt(mark.mask.sum()) / survey.disc_px * 20
         nearest_dd = _fovea_dd(survey, mark).min()
         if mark.lesion is not DRUSEN or nearest_dd <= MACULA_DD:
@@ -66,19 +67,39 @@ def tabulate(survey: Survey, marks: list[Mark], ruler: Ruler) -> tuple[Spot, ...
 def outline(survey: Survey, marks: list[Mark], ruler: Ruler) -> tuple[tuple[Finding, ...], Pixels]:
     """Each lesion's totals, and its outlines on the photograph's own pixels."""
     outlines = np.zeros(survey.shape, np.uint8)
+    in_field = outlines[survey.field.box]
     mm2_per_px = (ruler.disc_um / 1000 / survey.landmarks.disc_diameter_px) ** 2
     findings: list[Finding] = []
     by_lesion: dict[Lesion, list[Mark]] = {}
     for mark in marks:
         by_lesion.setdefault(mark.lesion, []).append(mark)
     for lesion, own in by_lesion.items():
-        restored = survey.field.restore(paint(own, survey.side), survey.shape) & (outlines == 0)
-        if area_px := int(np.count_nonzero(restored)):
+        area_px = 0
+        for cover, target in _covers(survey, own, in_field):
+            restored = (cover > 127) & (target == 0)
+            target[restored] = len(findings) + 1
+            area_px += int(np.count_nonzero(restored))
+        if area_px:
             zones = _zones(survey, own, ruler) if lesion is DRUSEN else ()
             share = 100 * area_px / survey.field.area_px
             findings.append(Finding(lesion, len(own), share, area_mm2=area_px * mm2_per_px, zones=zones))
-            outlines[restored] = len(findings)
     return tuple(findings), outlines
+
+
+def _covers(survey: Survey, marks: list[Mark], in_field: Pixels) -> Iterator[tuple[Pixels, Pixels]]:
+    """Around each mark: how far it covers the photograph's pixels, and the same pixels of `in_field`."""
+    window = survey.field.window(survey.side)
+    scale = np.array([size / (part.stop - part.start) for size, part in zip(in_field.shape, window, strict=True)])
+    if scale.min() < 1:  # a small photograph, whose pixels each take in several of the square's
+        yield survey.field.unsquare(paint(marks, survey.side).view(np.uint8) * np.uint8(255)), in_field
+        return
+    for mark in marks:
+        corner = np.array([own.start - part.start for own, part in zip(mark.box, window, strict=True)])
+        top, left = start = np.clip(corner * scale - 1, 0, np.subtract(in_field.shape, 1)).astype(int)
+        bottom, right = ((corner + mark.mask.shape) * scale + 2).clip(start + 1).astype(int)
+        target, shift = in_field[top:bottom, left:right], (corner + 0.5) * scale - 0.5 - start
+        matrix = np.column_stack([np.diag(scale[::-1]), shift[::-1]])
+        yield cv2.warpAffine(mark.mask * np.uint8(255), matrix, target.shape[::-1]), target
 
 
 def _zones(survey: Survey, marks: list[Mark], ruler: Ruler) -> tuple[Zone, ...]:

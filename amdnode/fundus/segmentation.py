@@ -1,26 +1,31 @@
 """Outlines lesions at two scales, and cuts the outlines into separate marks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
 
 import cv2
 import numpy as np
-from scipy import ndimage
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from amdnode.arrays import Floats, Mask, Pixels, Point, resize
 from amdnode.evidence import Landmarks
 from amdnode.fundus.field import COARSE_SIDE, FINE_SIDE, Field, enhance, interior
-from amdnode.lesions import COTTON_WOOL_SPOT, DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, Lesion
+from amdnode.lesions import COTTON_WOOL_SPOT, DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, Lesion, site_lesions
 from amdnode.nets.engine import Model
 
 NOWHERE = -12  # the logit where no lesion can be
 _FINE_FROM_PX = 900  # a smaller field holds no detail that the coarse scale misses
 # The fine scale's share of each lesion's logit. Large, soft lesions need the coarse scale's wider view.
 _FINE_SHARE = {MICROANEURYSM: 0.8, HAEMORRHAGE: 0.65, EXUDATE: 0.5, COTTON_WOOL_SPOT: 0.45, DRUSEN: 0.4}
+_SITE_FINE_SHARE = 0.5
 _FAINT_LOGIT = -1.4
 _SMALLEST_PX = 4
 # Lesions that look alike are told apart spot by spot, so that no spot is part druse and part exudate.
 _LOOK_ALIKE = ((HAEMORRHAGE, MICROANEURYSM), (EXUDATE, DRUSEN, COTTON_WOOL_SPOT))
+_NEVER_ON_DISC = (MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT, DRUSEN)
 RIVALS = {DRUSEN: EXUDATE, EXUDATE: DRUSEN}
 
 
@@ -38,57 +43,76 @@ class Mark:
     def faint(self) -> bool:
         return self.chance <= 0.5
 
-    @property
+    @cached_property
     def points(self) -> Floats:
         """The x and y of its pixels."""
         return np.argwhere(self.mask)[:, ::-1] + np.array([self.box[1].start, self.box[0].start], float)
 
-    @property
+    @cached_property
     def centre(self) -> Point:
         x, y = self.points.mean(axis=0)
         return float(x), float(y)
 
 
 def lesion_logits(
-    photograph: Pixels, field: Field, coarse: Pixels, landmarks: Landmarks, model: Model
+    crop: Pixels, field: Field, coarse: Pixels, landmarks: Landmarks, model: Model
 ) -> dict[Lesion, Floats]:
     """A map for each lesion, on the fine view if the photograph has the detail. `coarse` is the enhanced view."""
     side = FINE_SIDE if field.diameter_px >= _FINE_FROM_PX else COARSE_SIDE
+
     # Every eye is shown to the network as a right eye, so that a mirrored photograph gets mirrored outlines.
-    across = slice(None, None, 1 if landmarks.disc_centre[0] > landmarks.fovea[0] else -1)
+    def faced(image: NDArray[Any]) -> NDArray[Any]:
+        return image if landmarks.disc_centre[0] > landmarks.fovea[0] else cv2.flip(image, 1)
 
     def maps(enhanced: Pixels) -> dict[str, Floats]:
-        return {name: plane[:, across] for name, plane in model.maps(enhanced[:, across]).items()}
+        rows = field.rows_in_view(len(enhanced))
+        margins = (rows.start, len(enhanced) - rows.stop, 0, 0)
+        return {
+            name: cv2.copyMakeBorder(faced(plane), *margins, cv2.BORDER_CONSTANT, value=NOWHERE)
+            for name, plane in model.maps(faced(enhanced[rows])).items()
+        }
 
-    view, wide = field.view(photograph, side), maps(coarse)
-    logits = {lesion: resize(wide[lesion.name], side, side) for lesion in _FINE_SHARE}
+    view, wide = field.view(crop, side), maps(coarse)
+    shares = _FINE_SHARE | dict.fromkeys(site_lesions(model.bundle.metadata.site_lesions), _SITE_FINE_SHARE)
+    logits = {lesion: resize(wide[lesion.name], side, side) for lesion in shares}
     if side == FINE_SIDE:
         fine = maps(enhance(view))
-        for lesion, share in _FINE_SHARE.items():
+        for lesion, share in shares.items():
             logits[lesion] = cv2.addWeighted(fine[lesion.name], share, logits[lesion], 1 - share, 0)
     outside, disc = ~interior(view), np.zeros((side, side), np.uint8)
     if landmarks.disc_outline:
         rim = [field.to_square(point, side) for point in landmarks.disc_outline]
         cv2.fillConvexPoly(disc, np.round(rim).astype(np.int32), 1)
+    no_retina = outside | (disc > 0)
     for lesion, plane in logits.items():
-        plane[outside if lesion is HAEMORRHAGE else outside | (disc > 0)] = NOWHERE
+        np.copyto(plane, NOWHERE, where=no_retina if lesion in _NEVER_ON_DISC else outside)
     return logits
 
 
 def find_marks(logits: dict[Lesion, Floats]) -> list[Mark]:
     marks = []
-    for lesions in _LOOK_ALIKE:
-        likeliest = np.maximum.reduce([logits[lesion] for lesion in lesions])
+    for lesions in (*_LOOK_ALIKE, *((lesion,) for lesion in logits if lesion not in _FINE_SHARE)):
+        likeliest = reduce(np.maximum, (logits[lesion] for lesion in lesions))
         for threshold in (0, _FAINT_LOGIT):
-            _, regions = cv2.connectedComponents((likeliest > threshold).astype(np.uint8))
-            for number, box in enumerate(ndimage.find_objects(regions), 1):
-                mask = regions[box] == number
+            for box, mask in _regions(likeliest > threshold):
                 peak = float(likeliest[box][mask].max())
                 if mask.sum() >= _SMALLEST_PX and (peak > 0) == (threshold == 0):
                     lesion = lesions[np.argmax([expit(logits[one][box][mask]).sum() for one in lesions])]
                     ambiguous = lesion in RIVALS and logits[RIVALS[lesion]][box][mask].max() > _FAINT_LOGIT
                     marks.append(Mark(lesion, float(expit(peak)), box, mask, bool(ambiguous)))
     return marks
+
+
+def _regions(marked: Mask) -> Iterator[tuple[tuple[slice, slice], Mask]]:
+    """Each connected region's box, and its mask in there. Lesions are sparse, so tracing beats labelling."""
+    rims, nesting = cv2.findContours(marked.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for index in reversed(range(len(rims))):
+        if nesting[0, index, 3] < 0:  # not the rim of a hole
+            left, top, width, height = cv2.boundingRect(rims[index])
+            box = slice(top, top + height), slice(left, left + width)
+            filled = marked[box].astype(np.uint8)
+            cv2.floodFill(filled, None, (rims[index][0, 0] - (left, top)).tolist(), 2, flags=8)
+            yield box, filled == 2
 
 
 def paint(marks: list[Mark], side: int) -> Mask:

@@ -28,6 +28,7 @@ class Survey:
     landmarks: Landmarks
     side: int  # of the square that the marks lie on
     marks: list[Mark]
+    view: Pixels  # at COARSE_SIDE, in its own colours
     stage_view: Pixels
 
     @property
@@ -46,11 +47,12 @@ def survey_photograph(photograph: Photograph, models: Mapping[str, Model]) -> Su
 
 def survey_with_logits(photograph: Photograph, models: Mapping[str, Model]) -> tuple[Survey, dict[Lesion, Floats]]:
     pixels, field = photograph.pixels, find_field(photograph.pixels)
-    checks = models["fundus-quality"].scores(field.view(pixels, QUALITY_SIDE))
+    crop = field.crop(pixels)
+    checks = models["fundus-quality"].scores(field.view(crop, QUALITY_SIDE))
     refuse_other_pictures(checks)
-    coarse = enhance(field.view(pixels, COARSE_SIDE))
+    coarse = enhance(view := field.view(crop, COARSE_SIDE))
     landmarks = find_landmarks(coarse, field, models["fundus-landmarks"], left_eye=checks["left"].chance > 0.5)
-    logits = lesion_logits(pixels, field, coarse, landmarks, models["fundus-segment"])
+    logits = lesion_logits(crop, field, coarse, landmarks, models["fundus-segment"])
     survey = Survey(
         pixels.shape[:2],
         photograph.laterality,
@@ -60,6 +62,7 @@ def survey_with_logits(photograph: Photograph, models: Mapping[str, Model]) -> t
         landmarks,
         len(next(iter(logits.values()))),
         find_marks(logits),
-        enhance(field.view(pixels, STAGE_SIDE)),
+        view,
+        enhance(field.view(crop, STAGE_SIDE)),
     )
     return survey, logits

@@ -9,6 +9,7 @@ from amdnode.grading.protocol import Protocol
 from amdnode.grading.referral import Referral
 from amdnode.grading.rules import Verdict, combine, judge
 from amdnode.images import Bearing, Declined, Laterality
+from amdnode.lesions import LESIONS
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def _grade_eye(
         verdicts["maculopathy"] = Verdict(m1, (), oedema.confidence, m1.referral, grounds=oedema.grounds)
         scores["maculopathy"] = max(scores["oedema"], scores.get("maculopathy", scores["oedema"]))
 
-    concerns = _concerns(readings, verdicts)
+    concerns = _concerns(readings, verdicts, protocol)
     needs_review = concerns or any(verdict.abstain for verdict in verdicts.values())
     supported = max(verdict.supported for verdict in verdicts.values())
     notes = [note for reading in readings for note in reading.notes]
@@ -111,8 +112,14 @@ def _highest(readings: list[Reading]) -> dict[str, Score]:
     return {sign: max(reading.scores[sign] for reading in readings if sign in reading.scores) for sign in signs}
 
 
-def _concerns(readings: list[Reading], verdicts: dict[str, Verdict]) -> tuple[str, ...]:
-    concerns = []
+def _concerns(readings: list[Reading], verdicts: dict[str, Verdict], protocol: Protocol) -> tuple[str, ...]:
+    ruled = {name for scale in protocol.scales.values() for rule in scale.rules for name in rule.lesions}
+    concerns = [
+        f"{found.lesion.label} is outlined, and no protocol rule grades it"
+        for reading in readings
+        for found in reading.findings
+        if found.lesion not in LESIONS and found.lesion.name not in ruled
+    ]
     if any(reading.scores["other"].call is Call.PRESENT for reading in readings if "other" in reading.scores):
         concerns.append("another abnormality is suspected, such as cataract, glaucoma, myopic change or laser scars")
     concerns += [concern for verdict in verdicts.values() for concern in verdict.concerns]

@@ -13,6 +13,7 @@ from amdnode.errors import UserError
 from amdnode.evidence import SIGNS
 from amdnode.grading.protocol import Protocol
 from amdnode.images import Kind
+from amdnode.nets.bundle import site_lesion_names
 from amdnode.toml_file import key_path, read_toml, wrong_value
 
 SHIPPED = Path(__file__).with_name("protocols")
@@ -26,7 +27,7 @@ def shipped_protocol() -> Protocol:
     return load_protocol(None)
 
 
-def load_protocol(folder: Path | None) -> Protocol:
+def load_protocol(folder: Path | None, models_dir: Path | None = None) -> Protocol:
     """A file in `folder` replaces the shipped file of its name; any other adds its scales."""
     files = _protocol_files(SHIPPED) | (_protocol_files(folder) if folder else {})
     settings: dict[str, Any] = {}
@@ -48,8 +49,9 @@ def load_protocol(folder: Path | None) -> Protocol:
         raise UserError(f"No protocol file in {folder} has [scales.{missing[0]}], which every result needs.")
     settings["scales"] = {name: scales[name] for name in MAIN_SCALES} | scales
     checksum = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
+    settings["identity"] = f"{'; '.join(titles)}; sha256:{checksum[:16]}"
     try:
-        protocol = Protocol.model_validate(settings | {"identity": f"{'; '.join(titles)}; sha256:{checksum[:16]}"})
+        protocol = Protocol.model_validate(settings, context=site_lesion_names(models_dir) if models_dir else ())
     except ValidationError as error:
         raise UserError(_explain(error.errors()[0], origins, files["general.toml"])) from None
     _check_names(protocol, origins)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from amdnode.evidence import SIGN_NAMES, SIGNS
 from amdnode.grading.referral import Referral
@@ -26,6 +26,11 @@ def _one_of(names: Collection[str]) -> Callable[[str], str]:
     return check
 
 
+def _outlined(name: str, info: ValidationInfo) -> str:
+    """A rule on a lesion that no model outlines would never fire, and so call it absent."""
+    return _one_of([*(lesion.name for lesion in LESIONS), *(info.context or ())])(name)
+
+
 def _label(text: str) -> str:
     if re.search(r"[\x00-\x1f\\]", text) or not 0 < len(text.encode()) <= 64:
         raise ValueError("use 1 to 64 bytes on one line, and no backslash")
@@ -34,7 +39,7 @@ def _label(text: str) -> str:
 
 NamedReferral = Annotated[Referral, BeforeValidator(Referral.named)]
 Sign = Annotated[str, AfterValidator(_one_of(SIGN_NAMES))]
-LesionName = Annotated[str, AfterValidator(_one_of([lesion.name for lesion in LESIONS]))]
+LesionName = Annotated[str, AfterValidator(_outlined)]
 Measure = Annotated[str, AfterValidator(_one_of(MEASURES))]
 Label = Annotated[str, AfterValidator(_label)]  # it becomes a DICOM code or code meaning
 Size = Annotated[float, Field(gt=0, strict=True)]

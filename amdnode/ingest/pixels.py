@@ -60,6 +60,18 @@ def decode(instance: Instance) -> list[Pixels]:
     return frames
 
 
+def decode_single(path: Path) -> Pixels:
+    """Any DICOM file's only frame."""
+    try:
+        instance = Instance(path, dcmread(path, stop_before_pixels=True))
+    except Exception as error:  # pydicom raises many kinds of error on damaged input
+        raise Refusal("the file is damaged or incomplete") from error
+    if instance.frame_count > 1:
+        raise Refusal("it holds several frames; export one of them")
+    check_size([instance])
+    return decode(instance)[0]
+
+
 def decode_frame(path: Path, index: int) -> Pixels:
     """One frame of a file that `decode` has read before, without the others."""
     dataset = dcmread(path, defer_size="1 MB")
@@ -73,7 +85,7 @@ def decode_frame(path: Path, index: int) -> Pixels:
 
 def is_grey(frame: Pixels) -> bool:
     """True also of grey stored as RGB, with a little compression noise or a few coloured marks."""
-    return frame.ndim == 2 or bool(np.mean(np.ptp(frame[::8, ::8], axis=2) > 6) < 0.02)
+    return frame.ndim == 2 or bool(np.mean(np.ptp(frame[::8, ::8].transpose(2, 0, 1).copy(), axis=0) > 6) < 0.02)
 
 
 def _stored_frames(dataset: Dataset) -> Iterator[NDArray[Any]]:

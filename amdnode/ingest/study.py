@@ -84,7 +84,7 @@ class StudyReader:
             return None
 
     def decline(self, instances: Sequence[Instance], refusal: Refusal) -> None:
-        self._refusals |= {instance.uid: (refusal.reason, refusal.bearing) for instance in instances}
+        self._refusals.update({instance.uid: (refusal.reason, refusal.bearing) for instance in instances})
 
     def decline_by_pixels(self, instances: Sequence[Instance], reason: str) -> None:
         """From an eye device's own class that may be a failed image; from a general one, it is something else."""
@@ -103,8 +103,8 @@ class StudyReader:
 
         eye_study = any(uid not in self._refusals or triage.claims_eye(one) for uid, one in self.instances.items())
         declined = []
-        for uid, (reason, bearing) in self._refusals.items():
-            instance = self.instances[uid]
+        for uid in filter(self._refusals.__contains__, self.instances):
+            instance, (reason, bearing) = self.instances[uid], self._refusals[uid]
             counts = vouched(instance) or (eye_study and bearing is Bearing.LOST)
             side = None if reason == _OTHER_PATIENT else instance.laterality
             kind = triage.expected_kind(instance)

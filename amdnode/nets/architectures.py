@@ -1,7 +1,8 @@
-"""The MONAI networks. Only training imports this: serving runs their ONNX exports."""
+"""The MONAI networks. Serving on a processor never imports this: it runs their ONNX exports."""
 
 import re
 from functools import partial
+from typing import TypeAlias
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -16,6 +17,7 @@ from amdnode.nets.bundle import Attention
 
 _EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"
 _RESNET = "timm/resnet18.a1_in1k"
+_UNET_BLOCKS = {"fundus-landmarks": (1, 1, 1, 1), "fundus-segment": (1, 2, 1), "oct-segment": (1, 1, 1, 1)}
 _NOTHING_HERE = -4  # lesions are rare: starting from this logit saves the first few hundred steps
 _FROZEN_STAGES = 2
 _FIRST_BLOCK = {"conv_dw": "_depthwise_conv", "bn1": "_bn1", "conv_pw": "_project_conv", "bn2": "_bn2"}
@@ -133,10 +135,11 @@ class ResNetUnet(nn.Module):
         return self.decode(self.encode(images))
 
     def decode(self, stages: list[torch.Tensor]) -> torch.Tensor:
+        """The logits, at half the image's size."""
         *skips, features = stages
         for step, skip in reversed(list(zip(self.steps, skips, strict=True))):
             features = step(features, skip)
-        return nn.functional.interpolate(self.head(features), scale_factor=2.0, mode="bilinear")
+        return self.head(features)
 
     def encode(self, images: torch.Tensor) -> list[torch.Tensor]:
         """What each stage of the encoder puts out, finest first."""
@@ -151,3 +154,13 @@ class ResNetUnet(nn.Module):
         if self.encoder["conv1"].in_channels == 1:
             weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True)
         self.encoder.load_state_dict({name: weights[name] for name in self.encoder.state_dict()})
+
+
+Net: TypeAlias = Classifier | ResNetUnet
+
+
+def build(name: str, colours: int, outputs: int, attention: Attention = "gates") -> Net:
+    """The untrained network of the model with this name."""
+    if name in _UNET_BLOCKS:
+        return ResNetUnet(colours, outputs, _UNET_BLOCKS[name], attention)
+    return Classifier(colours, outputs)

@@ -1,6 +1,7 @@
 """A model on disk, in MONAI's bundle layout. Loading reads data only."""
 
 import hashlib
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ class Metadata(BaseModel, frozen=True):
     version: str
     input_shape: tuple[int, int, int]
     outputs: tuple[str, ...]
+    site_lesions: dict[str, str] = {}  # the label of each output that a site added
     # If given, the logits are averaged with the mirror image's; -1 marks an output that mirroring reverses.
     mirror_signs: tuple[int, ...] = ()
     calibration: dict[str, Calibration]
@@ -78,6 +80,19 @@ def read_bundle(folder: Path) -> Bundle:
     if not intact:
         raise UserError(f"{folder / ONNX} does not match its checksum. {remedy}")
     return Bundle(folder, metadata, checksum(folder / METADATA))
+
+
+def write_metadata(folder: Path, metadata: Metadata) -> None:
+    (folder / METADATA).write_text(metadata.model_dump_json(indent=2) + "\n")
+
+
+def copy_bundle(bundle: Bundle, folder: Path) -> None:
+    if folder.resolve() != bundle.folder.resolve():
+        shutil.copytree(bundle.folder, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+
+def site_lesion_names(folder: Path) -> list[str]:
+    return list(read_bundle(folder / "fundus-segment").metadata.site_lesions)
 
 
 def read_bundles(folder: Path | None = None) -> dict[str, Bundle]:

@@ -1,55 +1,72 @@
-"""Runs the bundles on the processor, through OpenVINO."""
+"""Runs the bundles, on as many images at once as keeps the cores busy."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import copy
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeAlias, TypeVar
 
+import cv2
 import numpy as np
-import openvino
 
-from amdnode.arrays import Floats, Pixels, to_batch
+from amdnode.arrays import Floats, Pixels
 from amdnode.evidence import Call, Score
 from amdnode.nets.bundle import ONNX, Bundle, read_bundles
+from amdnode.nets.device import Device, choose_device
+
+Network: TypeAlias = Callable[[Sequence[Pixels]], list[Floats]]
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+_LARGE_PX = 300_000  # such an image keeps every core busy by itself
+_MOST_LANES = 4  # each holds an image in memory, and more would only queue for the interpreter
 
 
-class Network:
-    """A compiled ONNX file. It serves one thread at a time."""
-
-    def __init__(self, onnx: Path, threads: int = 0) -> None:
-        # Left to itself OpenVINO drops to bfloat16 on newer processors, and one image could get two grades.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-        # It keeps kernels for each input size that it meets, and by default enough of them to fill gigabytes.
-        settings["CPU_RUNTIME_CACHE_CAPACITY"] = 128
-        self._request = openvino.Core().compile_model(str(onnx), "CPU", settings).create_infer_request()
-
-    def logits(self, image: Pixels, mirror_signs: Sequence[int] = ()) -> Floats:
-        """For `mirror_signs`, see the bundle's metadata."""
-        if mirror_signs:
-            back = self.logits(image[:, ::-1])
-            return (self.logits(image) + (back[..., ::-1] if back.ndim > 1 else back * mirror_signs)) / 2
-        logits = self._request.infer([to_batch([image])])[0][0]
-        if not np.isfinite(logits).all():
-            raise FloatingPointError("the network's output is not finite")
-        return logits
+def run_network(network: Network, image: Pixels, mirror_signs: Sequence[int] = ()) -> Floats:
+    """A logit for each output, or a map of the image's size. For `mirror_signs`, see the bundle's metadata."""
+    found, *mirrored = network([image, image[:, ::-1]] if mirror_signs else [image])
+    for back in mirrored:
+        found = (found + (back[..., ::-1] if back.ndim > 1 else back * mirror_signs)) / 2
+    if not np.isfinite(found).all():
+        raise FloatingPointError("the network's output is not finite")
+    if found.ndim == 1:
+        return found
+    maps = np.empty((len(found), *image.shape[:2]), np.float32)
+    for plane, enlarged in zip(found, maps, strict=True):
+        cv2.resize(plane, image.shape[1::-1], enlarged)
+    return maps
 
 
 class Model:
-    def __init__(self, bundle: Bundle, threads: int) -> None:
-        self.bundle = bundle
-        self._threads = threads
+    """Loaded when first used. Several threads may use it at once."""
 
-    @cached_property
-    def network(self) -> Network:
-        return Network(self.bundle.folder / ONNX, self._threads)
+    def __init__(self, bundle: Bundle, device: Device = "cpu", threads: int = 0, lanes: int = 1) -> None:
+        self.bundle, self._device, self._threads, self._lanes = bundle, device, threads, lanes
+        self._network: Network | None = None
+        self._loading = threading.Lock()
+
+    def load(self) -> Network:
+        with self._loading:
+            if not self._network and self._device == "cpu":
+                from amdnode.nets.compiled import Compiled
+
+                large = np.prod(self.bundle.metadata.input_shape[1:]) > _LARGE_PX
+                self._network = Compiled(self.bundle.folder / ONNX, self._threads, 1 if large else self._lanes)
+            elif not self._network:
+                from amdnode.nets.eager import Eager
+
+                self._network = Eager(self.bundle, "cuda" if self._device == "cuda" else "cpu")
+            return self._network
 
     def maps(self, image: Pixels) -> dict[str, Floats]:
         """A segmenter's logit for each output and pixel: above zero, the pixel belongs to it."""
         metadata = self.bundle.metadata
-        network = self.network
         try:
-            return dict(zip(metadata.outputs, network.logits(image, metadata.mirror_signs), strict=True))
+            return dict(zip(metadata.outputs, run_network(self.load(), image, metadata.mirror_signs), strict=True))
         except RuntimeError:
-            del self.network  # after running out of memory, say, it must not fail the next image too
+            self._network = None  # after running out of memory, say, it must not fail the next image too
             raise
 
     def scores(self, image: Pixels, load: Mapping[str, float] | None = None) -> dict[str, Score]:
@@ -63,10 +80,33 @@ class Model:
 
 
 class Models(dict[str, Model]):
-    """Every model by name. Each is compiled when first used, and stays loaded."""
+    """Every model by name."""
 
-    def __init__(self, folder: Path | None = None, threads: int = 0) -> None:
-        super().__init__({name: Model(bundle, threads) for name, bundle in read_bundles(folder).items()})
+    def __init__(self, folder: Path | None = None, device: Device = "auto", threads: int = 0) -> None:
+        self.device, threads = choose_device(device), threads or len(os.sched_getaffinity(0))
+        self.lanes = 1 if self.device == "reference" else min(threads, _MOST_LANES)  # torch takes every core itself
+        self.bundles = read_bundles(folder)
+        super().__init__({name: Model(one, self.device, threads, self.lanes) for name, one in self.bundles.items()})
 
-    def compile_all(self) -> list[Network]:
-        return [model.network for model in self.values()]
+    def load(self, prefix: str = "") -> None:
+        """Side by side, rather than each when it is first used."""
+        list(self.each(Model.load, [model for name, model in self.items() if name.startswith(prefix)]))
+
+    def singly(self) -> "Models":
+        """The same models, for one image at a time."""
+        twin = copy.copy(self)
+        twin.lanes = 1
+        return twin
+
+    def each(self, work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
+        """As `map`, on several threads. It takes an item only when a thread is free for it."""
+        if self.lanes == 1:
+            yield from map(work, items)
+            return
+        with ThreadPoolExecutor(self.lanes + 1) as pool:  # one prepares its image while the others' networks run
+            started: deque[Future[Done]] = deque()
+            for item in items:
+                started.append(pool.submit(work, item))
+                if len(started) > self.lanes:
+                    yield started.popleft().result()
+            yield from (future.result() for future in started)

@@ -37,7 +37,7 @@ def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
     """Each check's subject, whether it passed, and what it found."""
     checks: list[tuple[str, Callable[[], str]]] = [
         ("models", partial(_models, config)),
-        ("protocols", lambda: load_protocol(config.analysis.protocols_dir).identity),
+        ("protocols", lambda: load_protocol(config.analysis.protocols_dir, config.analysis.models_dir).identity),
         ("disk", partial(_disk, config)),
         ("listener", partial(_port, config, "listener")),
         *[("console", partial(_port, config, "console"))] * config.console.enabled,
@@ -55,7 +55,9 @@ def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
 
 
 def _models(config: Config) -> str:
-    return f"{len(Models(config.analysis.models_dir).compile_all())} bundles match their checksums and load"
+    models = Models(config.analysis.models_dir, config.analysis.device)
+    models.load()
+    return f"{len(models)} bundles match their checksums and load on the device {models.device}"
 
 
 def _disk(config: Config) -> str:
@@ -125,7 +127,9 @@ def _web_destination(destination: WebDestination) -> str:
 
 def _cluster(config: Config) -> str:
     try:
-        with closing(cluster_worker(config.analysis, load_protocol(config.analysis.protocols_dir))) as worker:
+        with closing(
+            cluster_worker(config.analysis, load_protocol(config.analysis.protocols_dir, config.analysis.models_dir))
+        ) as worker:
             return f"{len(worker.fit_workers())} workers have this node's models"
     except (OutOfService, OSError) as problem:
         raise UserError(f"Cannot use the cluster: {problem}.") from None

@@ -3,11 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import structlog
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.job import Job
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from amdnode.logs import describe
@@ -23,6 +26,7 @@ class Chore:
         self.name, self.every, self._work, self._patience = name, every, work, patience
         self.problem: str | None = None
         self.busy = False
+        self.wake: Callable[[], object] = lambda: None  # for a turn now, rather than at the next tick
         self.beat()
 
     def beat(self) -> None:
@@ -55,7 +59,8 @@ def repeating(chores: Sequence[Chore], patience: Callable[[], float]) -> Iterato
     scheduler = BackgroundScheduler(timezone=UTC, executors={"default": ThreadPoolExecutor(len(chores) or 1)})
     for chore in chores:
         timing = {"seconds": chore.every, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
-        scheduler.add_job(chore.run, "interval", (stop,), coalesce=True, **timing)
+        job = scheduler.add_job(chore.run, "interval", (stop,), coalesce=True, **timing)
+        chore.wake = partial(_wake, job)
     scheduler.start()
     try:
         yield
@@ -63,6 +68,11 @@ def repeating(chores: Sequence[Chore], patience: Callable[[], float]) -> Iterato
         stop.set()
         scheduler.shutdown(wait=False)
         wait_until(lambda: not any(chore.busy for chore in chores), patience())
+
+
+def _wake(job: Job) -> None:
+    with suppress(JobLookupError):  # its scheduler has stopped
+        job.modify(next_run_time=datetime.now(UTC))
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> None:

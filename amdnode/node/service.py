@@ -1,6 +1,5 @@
 """The running node: its parts, which of them a new config replaces, and its health."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
@@ -16,6 +15,7 @@ from amdnode.errors import UserError
 from amdnode.grading.files import load_protocol
 from amdnode.grading.protocol import Protocol
 from amdnode.nets.bundle import read_bundles
+from amdnode.nets.device import require_device
 from amdnode.node import spool
 from amdnode.node.chores import Chore, repeating, wait_until
 from amdnode.node.dispatch import Dispatcher
@@ -26,11 +26,11 @@ from amdnode.node.outbox import Outbox
 from amdnode.node.pull import PriorFetcher
 from amdnode.node.schema import Study
 from amdnode.tls import client_context, server_context
-from amdnode.worker import Worker
+from amdnode.worker import Job, Product, Worker
 
 log = structlog.get_logger()
 DRAIN_SECONDS = 60
-_TICK_SECONDS = 0.25
+_TICK_SECONDS, _QUIET_TICK_SECONDS = 0.25, 0.1
 _PATIENCE_SECONDS = 300
 _FETCH_PATIENCE_SECONDS = 4 * 3600
 Part = Callable[[Config], AbstractContextManager[None]]
@@ -88,11 +88,12 @@ class Service:
             if peer.tls:
                 client_context(peer.tls)
         analysis, listener = config.analysis, config.listener
+        require_device(analysis.device)
         models = [bundle.identity for bundle in read_bundles(analysis.models_dir).values()]
         return {
             self._delivering: (listener.ae_title, config.recipients, config.shadow),
             self._keeping_house: config,
-            self._analysing: (analysis, models, load_protocol(analysis.protocols_dir).identity),
+            self._analysing: (analysis, models, load_protocol(analysis.protocols_dir, analysis.models_dir).identity),
             self._listening: (listener.model_dump(exclude={"quiet_seconds"}), _certificates(listener.tls)),
             self._showing: (config.console, _certificates(config.console.tls)),
         }
@@ -133,22 +134,27 @@ class Service:
     @contextmanager
     def _analysing(self, config: Config) -> Iterator[None]:
         settings, chores = config.analysis, []
-        protocol, threads = (
-            load_protocol(settings.protocols_dir),
-            max(1, len(os.sched_getaffinity(0)) // settings.workers),
-        )
+        protocol = load_protocol(settings.protocols_dir, settings.models_dir)
         with ExitStack() as stack:
             for _ in range(settings.workers):
                 worker: Any
                 if settings.cluster:
                     worker = cluster_worker(settings, protocol)
                 else:
-                    worker = Worker(settings.models_dir, threads, settings.image_seconds, protocol)
-                work = partial(self._dispatcher.analyse_next, stack.enter_context(closing(worker)).analyse)
-                chores.append(Chore("analysis", work, _TICK_SECONDS, 3 * settings.image_seconds + _PATIENCE_SECONDS))
+                    worker = Worker(settings, protocol, serving=True)
+                work = partial(self._analyse_next, stack.enter_context(closing(worker)).analyse)
+                chores.append(
+                    Chore("analysis", work, _QUIET_TICK_SECONDS, 3 * settings.image_seconds + _PATIENCE_SECONDS)
+                )
                 worker.on_progress = chores[-1].beat
             with self._repeating("analysis", chores):
                 yield
+
+    def _analyse_next(self, analyse: Callable[[Job], Product]) -> bool:
+        if analysed := self._dispatcher.analyse_next(analyse):
+            for chore in self._chores.get("delivery", ()):
+                chore.wake()
+        return analysed
 
     @contextmanager
     def _listening(self, config: Config) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """One line scan or volume in; its quality, scores, layers, lesions and measurements out."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -24,7 +25,7 @@ _PLAIN_DISEASE = {"amd": np.log1p(7.5 / 2), "oedema": np.log1p(150 / 50)}
 
 def analyse_scan(scan: OctScan, models: Models, disc_diameter_um: float) -> Analysis:
     grid = grid_of(scan)
-    traces, loads, per_frame = zip(*(_read(frame, grid, models) for frame in scan.frames), strict=True)
+    traces, loads, per_frame = zip(*models.each(partial(_read, grid, models), scan.frames), strict=True)
     quality.require_retina(per_frame)
     readable = np.array(list(map(quality.is_readable, per_frame, traces)))
     scores, contradicted = _stage(per_frame, loads, readable)
@@ -38,8 +39,8 @@ def analyse_scan(scan: OctScan, models: Models, disc_diameter_um: float) -> Anal
     is_detached = mounds.detached(raised, grid, neighbours, neovascular=scores["neovascular"].call is Call.PRESENT)
     heights: dict[Lesion, Floats] = {DRUSEN: raised * ~is_detached, DETACHMENT: raised * is_detached}
     wet = readable * _shown(scores, contradicted, "oedema")
-    for number, lesion in enumerate(FLUIDS, 1):
-        heights[lesion] = np.array([np.count_nonzero(one.fluid == number, axis=0) for one in traces]) * wet[:, None]
+    for number, lesion in enumerate(FLUIDS):
+        heights[lesion] = np.array([one.fluid_heights[number] for one in traces]) * wet[:, None]
     heights = {lesion: height for lesion, height in heights.items() if height.any()}
 
     traced = np.array([one.seen[0] & one.seen[1:].any(axis=0) for one in traces]) & readable[:, None]
@@ -85,7 +86,7 @@ def analyse_scan(scan: OctScan, models: Models, disc_diameter_um: float) -> Anal
     return Analysis(reading, outlines, layers, maps)
 
 
-def _read(frame: Pixels, grid: Grid, models: Models) -> tuple[Trace, dict[str, float], dict[str, Score]]:
+def _read(grid: Grid, models: Models, frame: Pixels) -> tuple[Trace, dict[str, float], dict[str, Score]]:
     scan = standardise(frame, grid.shape)
     found = trace(scan, models["oct-segment"].maps)
     load = staging.lesion_load(found)
@@ -129,13 +130,14 @@ def _outline(
         for index in np.flatnonzero(height.any(axis=1)).tolist():
             if lesion in FLUIDS:
                 pools = (traces[index].fluid == FLUIDS.index(lesion) + 1).astype(np.uint8) * 255
-                mask = resize(pools, rows, columns) > 127
+                band, mask = outlines[index], resize(pools, rows, columns) > 127
             else:
                 edges = np.stack([resting[index] - height[index], resting[index]])
                 top, bottom = np.rint(_on_source(edges[None], grid, (rows, columns))[0])
-                mask = between(top, bottom, rows)
-            mask &= outlines[index] == 0
-            outlines[index][mask] = len(outlined) + 1
+                first, last = np.clip((top.min(), bottom.max()), 0, rows).astype(int)
+                band, mask = outlines[index, first:last], between(top - first, bottom - first, last - first)
+            mask &= band == 0
+            band[mask] = len(outlined) + 1
             drawn |= bool(mask.any())
         if drawn:
             outlined.append(lesion)

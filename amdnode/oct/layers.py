@@ -32,6 +32,12 @@ class Trace:
     fluid: Pixels  # 0, or the position from 1 in FLUIDS
 
     @cached_property
+    def fluid_heights(self) -> Floats:
+        """For each kind of fluid, its pixels in each column."""
+        wet = self.fluid[self.fluid.any(axis=1)]
+        return np.stack([np.count_nonzero(wet == number, axis=0) for number, _ in enumerate(FLUIDS, 1)])
+
+    @cached_property
     def gap(self) -> Floats:
         """From the RPE down to Bruch's membrane; NaN where the RPE was not found, or past the membrane's ends.
 
@@ -92,7 +98,7 @@ def _smoothed(line: Floats, weights: Floats, stiffness: float) -> Floats:
     bands = np.tile(stiffness * np.array([[1.0], [-4], [6]]), len(line))
     bands[1, [1, -1]], bands[2, [0, -1]], bands[2, [1, -2]] = -2 * stiffness, stiffness, 5 * stiffness
     bands[2] += weights
-    return linalg.solveh_banded(bands, weights * line)
+    return linalg.lapack.dpbsv(bands, weights * line)[1]
 
 
 def _retina_band(scan: Pixels) -> slice:

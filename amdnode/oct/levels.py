@@ -16,19 +16,21 @@ def standardise(bscan: Pixels, shape: tuple[int, int] = SEGMENT_SHAPE) -> Pixels
     scan = resize(bscan, *shape)
     blank = padding(scan)
     blank[:_ZERO_DELAY_ROWS] = True
-    imaged = scan[~blank & (scan > 0)]
-    if imaged.size == 0:
+    counts = cv2.calcHist([scan], [0], (~blank).view(np.uint8), [256], [0, 256]).ravel().astype(int)
+    counts[0] = 0
+    if not counts.any():
         return np.zeros(shape, np.uint8)
-    share = np.cumsum(np.bincount(imaged)) / imaged.size
-    floor, peak = np.searchsorted(share, (0.25, 0.997))
+    floor, peak = np.searchsorted(np.cumsum(counts) / counts.sum(), (0.25, 0.997))
     levels = np.clip((np.arange(256) - floor) * 240 / max(peak - floor, 8), 0, 255).astype(np.uint8)
-    return levels[scan] * ~blank
+    return cv2.LUT(scan, levels) * ~blank
 
 
 def padding(scan: Pixels) -> Mask:
     """The white wedges that alignment leaves along the edges of some exports."""
-    _, regions = cv2.connectedComponents((scan >= 245).astype(np.uint8))
+    count, regions = cv2.connectedComponents((scan >= 245).view(np.uint8))
     edge = np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]])
-    is_padding = np.bincount(edge, minlength=regions.max() + 1) >= 16
+    is_padding = np.bincount(edge, minlength=count) >= 16
     is_padding[0] = False
+    if not is_padding.any():
+        return np.zeros(scan.shape, bool)
     return cv2.dilate(is_padding[regions].astype(np.uint8), np.ones((5, 5), np.uint8)) > 0

@@ -20,7 +20,7 @@ _EDGE_COLUMNS = 12  # where Bruch's membrane has support on one side only
 def lesion_load(trace: Trace) -> dict[str, float]:
     """How much of each lesion a B-scan shows, as the classifier's calibration weighs it."""
     height = heights(trace.gap[None], resting_gap(trace.gap), ALONG_BSCANS)[0, _EDGE_COLUMNS:-_EDGE_COLUMNS]
-    return {"mounds": float(np.log1p(height.max() / 2)), "fluid": float(np.log1p(np.count_nonzero(trace.fluid) / 50))}
+    return {"mounds": float(np.log1p(height.max() / 2)), "fluid": float(np.log1p(trace.fluid_heights.sum() / 50))}
 
 
 def stage_view(scan: Pixels, trace: Trace) -> Pixels:

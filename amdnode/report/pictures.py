@@ -14,11 +14,11 @@ from amdnode.images import OctScan
 from amdnode.lesions import FLUIDS
 from amdnode.oct.etdrs import RINGS_MM
 
-PHOTOGRAPH_SIDE = 768
 BSCAN_SHAPE = (384, 768)
 LAYER_RGB = (120, 255, 120)
 _MAP_SIDE = 384
 _SHIFT = 4  # OpenCV draws between pixels in units of 1/16
+_SMOOTHING = 5  # in those units
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,12 @@ class Localizer:
 
 
 def of_photograph(view: Pixels, field: Field, analysis: Analysis) -> dict[str, Pixels]:
-    """`view` is the field at PHOTOGRAPH_SIDE."""
     picture, reading = view.copy(), analysis.reading
-    scale, origin = PHOTOGRAPH_SIDE / field.diameter_px, field.to_square((0, 0), PHOTOGRAPH_SIDE)
+    scale, origin = len(view) / field.diameter_px, field.to_square((0, 0), len(view))
     if (landmarks := reading.landmarks) and landmarks.fovea_seen and reading.disc_um and not reading.quality_problem:
         px_per_mm = scale * landmarks.disc_diameter_px * 1000 / reading.disc_um
-        _draw_grid(picture, field.to_square(landmarks.fovea, PHOTOGRAPH_SIDE), px_per_mm)
-    _draw_outlines(picture, analysis, 0, (scale, scale), origin)
+        _draw_grid(picture, field.to_square(landmarks.fovea, len(view)), px_per_mm)
+    draw_outlines(picture, analysis, 0, (scale, scale), origin)
     return {"photograph": picture}
 
 
@@ -79,8 +78,8 @@ def key_bscan(analysis: Analysis) -> int:
     reading = analysis.reading
     fluids = [number for number, found in enumerate(reading.findings, 1) if found.lesion in FLUIDS]
     if reading.findings:
-        wanted = fluids or slice(1, None)
-        return int(np.argmax([cv2.calcHist([one], [0], None, [8], [0, 8])[wanted].sum() for one in analysis.outlines]))
+        frames = (np.isin(frame, fluids, kind="sort") if fluids else frame for frame in analysis.outlines)
+        return int(np.argmax(list(map(np.count_nonzero, frames))))
     return round(reading.macula.fovea[1]) if reading.macula else len(analysis.outlines) // 2
 
 
@@ -99,7 +98,7 @@ def _bscan(frame: Pixels, analysis: Analysis, index: int) -> Pixels:
         for x in np.linspace(0, columns - 1, 110).astype(int):
             dot = _fine(np.array([x, line[x]]) * scale + origin)
             cv2.circle(picture, dot.tolist(), 1 << _SHIFT, LAYER_RGB, -1, cv2.LINE_AA, _SHIFT)
-    _draw_outlines(picture, analysis, index, scale, origin)
+    draw_outlines(picture, analysis, index, scale, origin)
     return picture
 
 
@@ -123,11 +122,12 @@ def _placement(scan: OctScan, localizer: Localizer | None) -> tuple[Pixels, Floa
     return background, np.column_stack([zoom * linear, zoom * origin + shift])
 
 
-def _draw_outlines(picture: Pixels, analysis: Analysis, frame: int, scale: Point, origin: Point) -> None:
+def draw_outlines(picture: Pixels, analysis: Analysis, frame: int, scale: Point, origin: Point) -> None:
     """Traced at full size, so that the smallest lesion stays in sight. A dark rim sets each off from any ground."""
     for number, finding in enumerate(analysis.reading.findings, 1):
         mask = cv2.compare(analysis.outlines[frame], number, cv2.CMP_EQ)
-        contours = [_fine(c * scale + origin) for c in cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]]
+        traced = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+        contours = [cv2.approxPolyDP(_fine(one * scale + origin), _SMOOTHING, closed=True) for one in traced]
         for colour, width in (((0, 0, 0), 3), (finding.lesion.rgb, 2)):
             cv2.polylines(picture, contours, True, colour, width, cv2.LINE_AA, _SHIFT)
 

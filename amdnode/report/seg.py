@@ -2,18 +2,21 @@
 
 import re
 
+import cv2
 import highdicom as hd
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.sr.coding import Code
 
 from amdnode import __version__
+from amdnode.arrays import Pixels
 from amdnode.evidence import Analysis, Reading
 from amdnode.images import EYE_NAMES, Kind
 from amdnode.ingest.geometry import Frame, Layout, Placement
 from amdnode.ingest.header import MANUFACTURER, text
 from amdnode.report import codes
 from amdnode.report.common import DISCLAIMER, Edition, new_uid, reference
+from amdnode.report.overlays import plane_keys
 
 _DISC_RGB = (130, 130, 130)
 _FLAT = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
@@ -22,17 +25,18 @@ _FLAT = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 def build_seg(analysis: Analysis, layout: Layout, edition: Edition, number: int) -> Dataset:
     """highdicom cannot take eye images' headers, so it is shown a stand-in and the references are put right after."""
     reading = analysis.reading
-    marked = np.flatnonzero(analysis.outlines.max(axis=(1, 2))).tolist()
+    marked = [index for index, frame in enumerate(analysis.outlines) if cv2.hasNonZero(frame)]
+    segments, planes = _segments(reading, edition), _planes(analysis, marked)
+    if (disc := len(segments) + 1) in planes[0]:
+        segments.append(_segment(disc, codes.ANATOMY, codes.OPTIC_DISC, _DISC_RGB, reading, edition))
+    # It is slow on pixels, so of each frame it sees one row: a pixel for each segment that is there.
+    rows = np.array([[[number * (number in frame) for number in range(1, disc + 1)]] for frame in planes], np.uint8)
     stand_in = _stand_in(analysis, layout, marked, edition)
-    outlines, segments = analysis.outlines[marked], _segments(reading, edition)
-    disc = reading.landmarks.disc_mask(outlines.shape[1:]) & (outlines == 0) if reading.landmarks else np.False_
-    if disc.any():
-        outlines[disc] = len(segments) + 1
-        segments.append(_segment(len(segments) + 1, codes.ANATOMY, codes.OPTIC_DISC, _DISC_RGB, reading, edition))
+    stand_in.Rows, stand_in.Columns = rows.shape[1:]
     side = EYE_NAMES[reading.laterality] if reading.laterality else "side unknown"
     seg = hd.seg.Segmentation(
         [stand_in],
-        outlines,
+        rows,
         hd.seg.SegmentationTypeValues.BINARY,
         segments,
         content_label="LESIONS",
@@ -48,8 +52,31 @@ def build_seg(analysis: Analysis, layout: Layout, edition: Edition, number: int)
         for segment in seg.SegmentSequence:
             modifier = hd.sr.CodedConcept.from_code(codes.SIDES[reading.laterality])
             segment.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [modifier]
+    seg.Rows, seg.Columns = analysis.outlines.shape[1:]
+    ordered = [planes[number - 1][segment] for _, number, segment in plane_keys(seg)]
+    seg.add_new("PixelData", "OB", _joined(ordered, seg.Rows * seg.Columns))
     _point_at_sources(seg, [layout.frames[index] for index in marked])
     return seg
+
+
+def _planes(analysis: Analysis, marked: list[int]) -> list[dict[int, Pixels]]:
+    """For each marked frame, the packed bits of each segment that it shows."""
+    planes, numbers = [], range(1, len(analysis.reading.findings) + 1)
+    for frame in (analysis.outlines[index] for index in marked):
+        packed = {number: np.packbits(frame == number, bitorder="little") for number in numbers}
+        if landmarks := analysis.reading.landmarks:
+            packed[len(numbers) + 1] = np.packbits(landmarks.disc_mask(frame.shape) & (frame == 0), bitorder="little")
+        planes.append({number: bits for number, bits in packed.items() if bits.any()})
+    return planes
+
+
+def _joined(planes: list[Pixels], size: int) -> bytes:
+    """One plane's bits follow the last one's with no padding."""
+    if size % 8:
+        bits = [np.unpackbits(plane, count=size, bitorder="little") for plane in planes]
+        planes = [np.packbits(bits[start : start + 8], bitorder="little") for start in range(0, len(bits), 8)]
+    joined = b"".join(plane.data for plane in planes)
+    return joined + b"\0" * (len(joined) % 2)
 
 
 def _segments(reading: Reading, edition: Edition) -> list[hd.seg.SegmentDescription]:
@@ -83,7 +110,6 @@ def _segment(
 def _stand_in(analysis: Analysis, layout: Layout, marked: list[int], edition: Edition) -> Dataset:
     """A multi-frame header that holds just the marked frames."""
     header = edition.stand_in(uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage, new_uid(), new_uid())
-    header.Rows, header.Columns = analysis.outlines.shape[1:]
     header.NumberOfFrames = len(marked)
     if any(text(instance.header, "LossyImageCompression") == "01" for instance in layout.instances):
         header.LossyImageCompression = "01"

@@ -28,7 +28,7 @@ _DEVICE_UID = "2.25.182633190477163254071822960419380261744"
 
 def build_sr(outcome: Outcome, instances: dict[str, Instance]) -> Dataset:
     edition = outcome.edition
-    groups = [_study_group(outcome), *_risk_groups(outcome.simplified_score)]
+    groups = list(_risk_groups(outcome.simplified_score))
     for eye in outcome.eyes:
         groups += _eye_groups(eye, outcome)
         groups += [_change_group(eye, course, edition.protocol) for course in outcome.courses.get(eye.laterality, ())]
@@ -43,11 +43,13 @@ def build_sr(outcome: Outcome, instances: dict[str, Instance]) -> Dataset:
     evidence = [edition.stand_in(source.class_uid, source.uid, source.series_uid) for source in sources]
     report = sr.Comprehensive3DSR(
         [*evidence, *(image.seg for image in outcome.images if image.seg)],
-        sr.MeasurementReport(context, codes.IMAGING, groups, title=_title())[0],
+        sr.MeasurementReport(context, codes.IMAGING, [_study_group(outcome)], title=_title())[0],
         is_complete=True,
         previous_versions=_previous_versions(outcome),
         **edition.series(f"report, referral {outcome.referral}", 0),
     )
+    # highdicom would copy and search the groups, which takes twice as long as building them. So they join afterwards.
+    report.ContentSequence[-1].ContentSequence.extend([group[0] for group in groups])
     # Viewers run continuous content together without its names, and "not assessed" would then read as a finding.
     for container in (report, report.ContentSequence[-1], *report.ContentSequence[-1].ContentSequence):
         container.ContinuityOfContent = "SEPARATE"

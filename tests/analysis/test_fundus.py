@@ -31,9 +31,10 @@ def test_a_spot_returns_to_its_own_pixels_whatever_the_framing(margins, cut, spo
     mask = np.zeros(pixels.shape[:2], np.uint8)
     cv2.circle(mask, (margins[2] + 350 + spot[0], margins[0] + 350 - cut + spot[1]), 12, 255, -1)
     field = find_field(pixels)
-    back = field.restore(field.square(mask, 768) > 127, pixels.shape)
+    square, back = field.square(field.crop(mask), 768), np.zeros(mask.shape, bool)
+    back[field.box] = field.unsquare(square) > 127
     assert field.from_square(field.to_square(spot, 768), 768) == pytest.approx(spot, abs=1e-6)
-    on_square = np.argwhere(field.square(mask, 768) > 127).mean(axis=0)[::-1]
+    on_square = np.argwhere(square > 127).mean(axis=0)[::-1]
     assert field.to_square(np.argwhere(mask).mean(axis=0)[::-1], 768) == pytest.approx(on_square, abs=0.8)
     assert field.diameter_px == pytest.approx(692, abs=12)
     assert np.argwhere(back).mean(axis=0) == pytest.approx(np.argwhere(mask).mean(axis=0), abs=0.5)

@@ -30,7 +30,9 @@ def marks(*spots):
 def survey(*spots, fovea=(700, 700), disc=(200, 700), shape=(1400, 1400), spacing=None):
     corners = np.array([[0, 0], [1399, 0], [1399, 1399], [0, 1399]], np.float32)
     landmarks = Landmarks(fovea, disc, 200, (disc,), fovea_seen=True)
-    return Survey(shape, None, spacing, Field(0, 0, 1400, 1400, corners), {}, landmarks, SIDE, marks(*spots), None)
+    return Survey(
+        shape, None, spacing, Field(0, 0, 1400, 1400, corners), {}, landmarks, SIDE, marks(*spots), None, None
+    )
 
 
 @given(st.integers(40, 660), st.integers(40, 660), st.integers(3, 30))

@@ -14,6 +14,7 @@ import psutil
 from pydicom import uid
 
 from amdnode.arrays import resize
+from amdnode.config import Analysis
 from amdnode.demo import phantom
 from amdnode.demo.pacs import Pacs, free_port, send
 from amdnode.ingest.header import Unidentifiable, identify
@@ -140,7 +141,7 @@ def mutations(folder, count, seed):
         originals.append(factory.scan(factory.drusen_volume()[1:3, ::2, ::2].copy(), (0.25, 0.0078, 0.0234)))
         originals[-1].compress(syntax)
     contents = [path.read_bytes() for path in factory.save(folder, *originals)]
-    with closing(Worker(None, 0, 60)) as worker:
+    with closing(Worker(Analysis(image_seconds=60))) as worker:
         for _ in range(count):
             content = bytearray(rng.choice(contents))
             header = content.index(b"\xe0\x7f\x10\x00") + 400

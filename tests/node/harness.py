@@ -77,6 +77,9 @@ class Node:
         wait_for(lambda: self.log.read_text().count('"listening"') > starts or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
 
+    def wait_for_models(self):
+        wait_for(lambda: len(self.events("models loaded")) >= self.config.analysis.workers)
+
     def close(self):
         self.ledger.close()
         self.process.terminate()
