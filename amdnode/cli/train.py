@@ -12,37 +12,54 @@ def train(
     data: LabelledFolder,
     out: Annotated[Path, typer.Option(file_okay=False, help="Where the bundles go, a folder a model.")],
     model: Annotated[list[str] | None, typer.Option(help="Train only this model; may be repeated.")] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Steps instead of the recipe's.")] = None,
-    start: Annotated[Path | None, typer.Option(help="Fine-tune the bundles in this folder.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Steps instead of the usual number.")] = None,
+    start: Annotated[Path | None, typer.Option(help="Fine-tune these bundles instead of the shipped ones.")] = None,
+    from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Start from ImageNet weights.")] = False,
     work: Annotated[Path, typer.Option(help="Cache and checkpoints; a run resumes from here.")] = Path("training-work"),
 ) -> None:
-    """Train, calibrate and export the models on a labelled folder's train split."""
-    from amdnode.cli.display import progress, show_table, track
-    from amdnode.nets.bundle import read_bundle, shipped_models
+    """Fine-tune, calibrate and export the models on a labelled folder's train split."""
+    from amdnode.cli.display import progress, say, show_table, track
+    from amdnode.nets.bundle import copy_bundle, read_bundle, shipped_models
     from amdnode.training.recipes import TASKS
     from amdnode.training.tables import read_corpus
+    from amdnode.training.task import TooFewLabels
 
     if unknown := set(model or ()) - TASKS.keys():
         raise UserError(f"There is no model {unknown.pop()}. The models are {', '.join(TASKS)}.")
+    if start and from_scratch:
+        raise UserError("Give either --start or --from-scratch.")
+    if out.resolve() == (origin := start or shipped_models()).resolve():
+        raise UserError(f"{out} holds the bundles to start from. Name another folder for --out.")
     corpus = read_corpus(data)
     try:
-        from amdnode.training.export import export
-        from amdnode.training.fit import fit
+        from amdnode.training.course import Course
     except ModuleNotFoundError as error:
         raise UserError(f'Training needs {error.name}. In the checkout, run: pip install ".[train]"') from None
 
-    work.mkdir(parents=True, exist_ok=True)
-    others = (out, start or shipped_models())
+    work.mkdir(mode=0o700, parents=True, exist_ok=True)
+    course, trained = Course(corpus, None if from_scratch else origin, out, work, steps), False
     for name in (name for name in TASKS if not model or name in model):
-        fitting, validation = (
-            TASKS[name](corpus.select(part), work / "cache", others) for part in ("fit", "validation")
-        )
-        total = steps or fitting.steps
-        with progress(f"Training {name}", total) as update:
-            net = fit(fitting, total, work / f"{name}.pt", update, read_bundle(start / name) if start else None)
-        metadata = export(net, validation, total, out / name, partial(track, f"Validating {name}"))
+        try:
+            metadata = course.train(name, partial(progress, f"Training {name}"), partial(track, f"Validating {name}"))
+        except TooFewLabels as problem:
+            if model or from_scratch:
+                raise
+            say(f"{name} stays as it is. {problem}")
+            continue
+        trained = True
         rows = [
             {"output": output, "figures": ", ".join(f"{key} {value:g}" for key, value in figures.items())}
             for output, figures in metadata.validation.items()
         ]
         show_table(f"{out / name}, on validation patients", rows)
+        if not rows:
+            say(f"Wrote {out / name}. No validation patient has its labels, so it has not been measured.")
+        if only := metadata.recipe["only"]:
+            say(f"Only {', '.join(only)} had enough validation labels. The other outputs of {name} are unchanged.")
+    if not trained:
+        raise UserError("No model could be trained on this folder.")
+    for name in (name for name in TASKS if not (out / name).exists()):
+        copy_bundle(read_bundle((origin if (origin / name).is_dir() else shipped_models()) / name), out / name)
+    say(
+        f"Before you serve them: amdnode evaluate {data} --models {out} --against {start or 'shipped'} --out evaluation"
+    )

@@ -30,12 +30,6 @@ def warp(image: Pixels, matrix: Floats, shape: tuple[int, ...], fill: int = 0) -
     return cv2.warpAffine(image, matrix, shape[1::-1], flags=cv2.INTER_CUBIC, borderValue=(fill,) * 4)
 
 
-def warp_target(codes: Pixels, matrix: Floats, shape: tuple[int, ...]) -> Floats:
-    """Maps of 0 (absent) to 254 (present) or 255 (unlabelled), warped into a target."""
-    maps = [cv2.warpAffine(plane, matrix, shape[1::-1], flags=cv2.INTER_NEAREST) for plane in codes]
-    return to_target(np.stack(maps))
-
-
 def to_target(codes: Pixels) -> Floats:
     return np.append(np.linspace(0, 1, 255, dtype=np.float32), np.float32("nan"))[codes]
 

@@ -16,6 +16,7 @@ from amdnode.images import OctScan, Refusal
 from amdnode.ingest.folders import find_studies
 from amdnode.ingest.study import StudyReader
 from amdnode.nets.architectures import ResNetUnet
+from amdnode.nets.eager import load_network
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
 from amdnode.oct.grid import grid_of
@@ -23,7 +24,6 @@ from amdnode.oct.layers import LAYERS, trace
 from amdnode.oct.levels import standardise
 from amdnode.oct.mounds import ALONG_BSCANS, heights, resting_gap
 from amdnode.pictures import read_picture
-from amdnode.training.fit import build, read_weights
 from amdnode.training.oct_segment import OctSegment
 
 
@@ -38,8 +38,7 @@ def scans_in(paths: Sequence[Path]) -> Iterator[tuple[str, OctScan]]:
 
 class Explainer:
     def __init__(self, models: Models) -> None:
-        self._models, self._net = models, build(OctSegment).eval()
-        self._net.load_state_dict(read_weights(models["oct-segment"].bundle))
+        self._models, self._net = models, load_network(models["oct-segment"].bundle)
 
     def save(self, scan: OctScan, numbers: Iterable[int], folder: Path) -> None:
         try:
@@ -60,13 +59,14 @@ def activation_map(net: ResNetUnet, scan: Pixels) -> Floats:
     """LayerCAM, from 0 to 1, summed over the stages. The class is the lesions; with none, it is the RPE."""
 
     def maps(part: Pixels) -> dict[str, Floats]:
-        return dict(zip(OctSegment.outputs, net(torch.from_numpy(to_batch([part])))[0].detach().numpy(), strict=True))
+        logits = net(torch.from_numpy(to_batch([part])))[0].detach().numpy()
+        return {name: resize(plane, *part.shape) for name, plane in zip(OctSegment.outputs, logits, strict=True)}
 
     found = trace(scan, maps)
     raised = heights(found.gap[None], resting_gap(found.gap), ALONG_BSCANS)[0] > 0
     columns = np.flatnonzero(raised | (not raised.any() and not found.fluid.any()))
     stages = net.encode(torch.from_numpy(to_batch([scan])))
-    logits = net.decode(stages)[0]
+    logits = torch.nn.functional.interpolate(net.decode(stages), scan.shape, mode="bilinear")[0]
     evidence = logits[LAYERS.index("rpe"), found.lines[1, columns].round().astype(int), columns].sum()
     evidence = evidence + logits[len(LAYERS) :].amax(0)[torch.from_numpy(found.fluid > 0)].sum()
     total = np.zeros(scan.shape, np.float32)

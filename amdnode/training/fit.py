@@ -1,77 +1,146 @@
 """The training loop. It resumes from its checkpoint, and draws the same examples as an unbroken run would."""
 
+import copy
 import math
+import os
+import time
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from monai.losses import DiceLoss
-from safetensors.torch import load_file
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
-from amdnode.arrays import to_batch
+from amdnode.arrays import Floats, to_batch
 from amdnode.errors import UserError
-from amdnode.nets.architectures import Classifier, ResNetUnet
-from amdnode.nets.bundle import WEIGHTS, Bundle, checksum
+from amdnode.nets.architectures import Net, build
+from amdnode.nets.eager import read_weights
 from amdnode.training.task import Task
 
-_CHECKPOINT_STEPS = 50
-_LINE_WEIGHT = 3
+_CHECKPOINT_SECONDS = 60
+_MOST_LOADERS = 8
+_TUNING_STEPS, _TUNING_BATCH, _TUNING_RATE = 400, 8, 1e-4
+# In fine-tuning, how much faster than that each part learns, by the start of its name. The rest learns at 1.
+_HASTE = {"encoder.conv1": 0, "encoder.bn1": 0, "encoder.layer1": 0, "steps": 10, "head": 10, "net._fc": 10}
+_NEW_OUTPUT_HASTE = 100  # it starts from nothing
+_LINE_WEIGHT, _DRIFT_WEIGHT = 3, 1
 _DICE = DiceLoss(batch=True, smooth_nr=1, smooth_dr=1)
 
 
-def build(task: Task | type[Task]) -> Classifier | ResNetUnet:
-    if task.aims:
-        return Classifier(task.input_shape[0], len(task.outputs))
-    return ResNetUnet(task.input_shape[0], len(task.outputs), task.resnet_blocks, task.attention)
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_size: int
+    learning_rate: float
+    only: tuple[str, ...] = ()  # if given, the last layer alone learns, and for these outputs alone
+
+    @classmethod
+    def of(cls, task: Task, steps: int | None = None, only: tuple[str, ...] = ()) -> "Schedule":
+        if task.start:
+            return cls(steps or _TUNING_STEPS, min(task.batch_size, _TUNING_BATCH), _TUNING_RATE, only)
+        return cls(steps or task.steps, task.batch_size, task.learning_rate)
 
 
-def fit(
-    task: Task, steps: int, checkpoint: Path, report: Callable[[int], None], start: Bundle | None = None
-) -> nn.Module:
-    """The network after `steps` steps, from `start` or else from ImageNet. `report` is given the steps done."""
+class _Batches(Dataset[tuple[Floats, Floats]]):
+    """Each step's examples depend on its number alone."""
+
+    def __init__(self, task: Task, size: int) -> None:
+        self._task, self._size = task, size
+
+    def __getitem__(self, step: int) -> tuple[Floats, Floats]:
+        rng = np.random.default_rng(step)
+        examples = [self._task.draw(rng) for _ in range(self._size)]
+        return to_batch([one.image for one in examples]), np.stack([one.target for one in examples])
+
+
+def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int], None]) -> Net:
+    """The trained network, from the task's start or else from ImageNet. `report` is given the steps done."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(0)
-    net = build(task).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = torch.optim.AdamW([p for p in net.parameters() if p.requires_grad], weight_decay=0.02)
-    done = _resume(checkpoint, net, optimiser, steps) if checkpoint.exists() else 0
-    if done == 0 and start:
-        _inherit(net, task, start)
-    elif done == 0:
-        net.load_imagenet()
-    emphasis = torch.tensor([task.emphasis.get(name, 1.0) for name in task.outputs], device=device)
-    net.train()
-    for step in range(done, steps):
-        rng = np.random.default_rng(step)
+    net = _at_start(task).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    teacher = copy.deepcopy(net).eval() if task.start else None
+    optimiser = torch.optim.AdamW(_groups(net, task, schedule), weight_decay=0 if teacher else 0.02)
+    done = _resume(checkpoint, net, optimiser, schedule.steps) if checkpoint.exists() else 0
+    learning = torch.tensor([name in (schedule.only or task.outputs) for name in task.outputs], device=device)
+    net.train(not teacher)  # a site's few images would spoil the statistics that the layers are normalised by
+    saved = time.monotonic()
+    for step, (images, targets) in enumerate(_loader(task, schedule, done, device), done):
         torch.manual_seed(step)
-        examples = [task.draw(rng) for _ in range(task.batch_size)]
-        images = torch.from_numpy(to_batch([example.image for example in examples]))
-        targets = torch.from_numpy(np.stack([example.target for example in examples]))
-        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-            logits = net(images.to(device, memory_format=torch.channels_last))
-        logits, targets, lines = logits.float(), targets.to(device), task.lines
-        loss = masked_loss(logits[:, lines:], targets[:, lines:], emphasis[lines:])
-        if lines:
-            loss = loss + line_loss(logits[:, :lines], targets[:, :lines])
+        images, targets = images.to(device, memory_format=torch.channels_last), targets.to(device)
+        targets[:, ~learning] = torch.nan
+        logits = _logits(net, images)
+        loss = _loss(task, logits, targets)
+        if teacher and not schedule.only:
+            loss = loss + _drift(task, logits, targets, teacher, images)
         optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(net.parameters(), 2)
-        optimiser.param_groups[0]["lr"] = task.learning_rate * _pace((step + 0.5) / steps)
+        for group in optimiser.param_groups:
+            group["lr"] = group["haste"] * schedule.learning_rate * _pace((step + 0.5) / schedule.steps)
         optimiser.step()
-        if (step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == steps:
-            state = {"net": net.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1, "steps": steps}
+        if time.monotonic() > saved + _CHECKPOINT_SECONDS or step + 1 == schedule.steps:
+            state = {"net": net.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1}
             torch.save(state, checkpoint.with_suffix(".partial"))
             checkpoint.with_suffix(".partial").replace(checkpoint)
+            saved = time.monotonic()
         report(step + 1)
-    net = net.cpu().eval()
-    if start and task.keep_of_start:
-        started = build(task)
-        _inherit(started, task, start)
-        for value, earlier in zip(net.state_dict().values(), started.state_dict().values(), strict=True):
-            if value.is_floating_point():
-                value.lerp_(earlier, task.keep_of_start)
-    return net
+    return net.cpu().eval()
+
+
+def _groups(net: Net, task: Task, schedule: Schedule) -> list[dict[str, Any]]:
+    hastes = _HASTE if task.start else {}
+    if task.start and task.outputs != task.start.metadata.outputs:
+        hastes = hastes | {"head": _NEW_OUTPUT_HASTE}
+    groups = defaultdict(list)
+    for name, parameter in net.named_parameters():
+        haste = next((haste for part, haste in hastes.items() if name.startswith(part)), 1)
+        parameter.requires_grad &= haste > 0 and (not schedule.only or name.startswith("net._fc"))
+        groups[haste].append(parameter)
+    return [{"params": parameters, "haste": haste} for haste, parameters in groups.items()]
+
+
+def _loader(task: Task, schedule: Schedule, done: int, device: torch.device) -> DataLoader[tuple[Floats, Floats]]:
+    """A GPU needs several cores to keep it fed; on a processor the network wants them all."""
+    workers = min(len(os.sched_getaffinity(0)) - 1, _MOST_LOADERS) if device.type == "cuda" else 0
+    task.draw(np.random.default_rng(0))  # sorts the rows into groups once, and not in each process
+    batches, steps = _Batches(task, schedule.batch_size), range(done, schedule.steps)
+    return DataLoader(
+        batches, None, sampler=steps, num_workers=workers, multiprocessing_context=(workers and "spawn") or None
+    )
+
+
+def _logits(net: Net, images: torch.Tensor) -> torch.Tensor:
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=_has_bfloat16(images.device)):
+        logits = net(images)
+    return (
+        nn.functional.interpolate(logits.float(), images.shape[2:], mode="bilinear")
+        if logits.ndim > 2
+        else logits.float()
+    )
+
+
+def _drift(task: Task, logits: torch.Tensor, targets: torch.Tensor, teacher: Net, images: torch.Tensor) -> torch.Tensor:
+    """Where the site has no label, the distance from the starting network's answer: that must not be forgotten."""
+    assert task.start
+    with torch.no_grad():
+        answers = _logits(teacher, images)
+    open_ = targets.isnan()
+    open_[:, [name not in task.start.metadata.outputs for name in task.outputs]] = False
+    # In a map the few pixels near a lesion would be lost among the rest.
+    weights = open_ * (torch.maximum(answers, logits.detach()).sigmoid() + 0.002 if logits.ndim > 2 else 1)
+    distance = nn.functional.smooth_l1_loss(logits, answers, reduction="none")
+    return _DRIFT_WEIGHT * (distance * weights).sum() / (weights.sum() + 1)
+
+
+def _loss(task: Task, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    lines, emphasis = task.lines, logits.new_tensor([task.emphasis.get(name, 1.0) for name in task.outputs])
+    loss = masked_loss(logits[:, lines:], targets[:, lines:], emphasis[lines:])
+    return loss + line_loss(logits[:, :lines], targets[:, :lines]) if lines else loss
 
 
 def masked_loss(logits: torch.Tensor, targets: torch.Tensor, emphasis: torch.Tensor) -> torch.Tensor:
@@ -89,24 +158,22 @@ def line_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     return _LINE_WEIGHT * (entropy * known).mean()
 
 
-def read_weights(bundle: Bundle) -> dict[str, torch.Tensor]:
-    file = bundle.folder / WEIGHTS
-    if not file.exists() or checksum(file) != bundle.metadata.sha256.get(WEIGHTS):
-        raise UserError(f"{file} is missing, or does not match its checksum. Use an intact bundle.")
-    return load_file(file)
-
-
-def _inherit(net: nn.Module, task: Task, start: Bundle) -> None:
-    """Take over a bundle's weights. Outputs are matched by name, and new ones start untrained."""
+def _at_start(task: Task) -> Net:
+    """A bundle's outputs are matched by name, and new ones start untrained."""
+    start = task.start
+    net = build(task.name, task.input_shape[0], len(task.outputs), task.attention)
+    if not start:
+        net.load_imagenet()
+        return net
     weights, own = read_weights(start), net.state_dict()
     if weights.keys() != own.keys():
-        raise UserError(f"{start.folder} holds another kind of network than {task.name}. Train without --start.")
+        raise UserError(f"{start.folder} holds another kind of network than {task.name}. Train with --from-scratch.")
     for name in list(own)[-2:]:  # the last layer's weights and biases
         inherited = dict(zip(start.metadata.outputs, weights[name], strict=True))
-        weights[name] = torch.stack(
-            [inherited.get(output, fresh).float().cpu() for output, fresh in zip(task.outputs, own[name], strict=True)]
-        )
+        rows = zip(task.outputs, own[name], strict=True)
+        weights[name] = torch.stack([inherited.get(output, fresh).float() for output, fresh in rows])
     net.load_state_dict(weights)
+    return net
 
 
 def _resume(checkpoint: Path, net: nn.Module, optimiser: torch.optim.Optimizer, steps: int) -> int:

@@ -37,8 +37,8 @@ def _fundus_landmarks_sample(row: PhotoRow) -> Pixels:
         codes[..., 1] = 254 * np.clip(0.5 + (_FOVEA_RADIUS_DD - distance(row.fovea) / disc_px) / 0.15, 0, 1)
     if row.mask and DISC_VALUE in row.mask_values:
         disc = (read_picture(row.mask, colour=False) == DISC_VALUE).astype(np.uint8) * 254
-        codes[..., 0] = field.square(disc, COARSE_SIDE)
-    return np.dstack([enhance(field.view(photograph, COARSE_SIDE)), codes])
+        codes[..., 0] = field.square(field.crop(disc), COARSE_SIDE)
+    return np.dstack([enhance(field.view(field.crop(photograph), COARSE_SIDE)), codes])
 
 
 class FundusLandmarks(Task):
@@ -46,7 +46,6 @@ class FundusLandmarks(Task):
     outputs = ("disc", "fovea")
     input_shape = (3, *_SHAPE)
     mirror_signs = (1, 1)
-    resnet_blocks = (1, 1, 1, 1)
     steps, batch_size, learning_rate = 1200, 8, 1.5e-3
 
     @cached_property
@@ -56,6 +55,10 @@ class FundusLandmarks(Task):
     @cached_property
     def _outlined(self) -> list[PhotoRow]:
         return [row for row in self.corpus.photos if row.mask and DISC_VALUE in row.mask_values]
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self._marked or self._outlined)
 
     def draw(self, rng: Generator) -> Example:
         row = self.pick(rng, (0.58, self._marked), (0.42, self._outlined))

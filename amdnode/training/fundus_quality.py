@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from amdnode.arrays import Floats, Pixels, resize
-from amdnode.fundus.field import QUALITY_SIDE, find_field
+from amdnode.fundus.field import QUALITY_SIDE, find_field, view_of
 from amdnode.fundus.quality import FAULTS
 from amdnode.pictures import read_picture
 from amdnode.training import augment
@@ -22,8 +22,7 @@ _GRADABLE = {"good": True, "usable": True, "reject": False}
 
 
 def _fundus_quality_view(row: Row) -> Pixels:
-    photograph = read_picture(row.image, colour=True)
-    return find_field(photograph).view(photograph, _SIDE)
+    return view_of(read_picture(row.image, colour=True), _SIDE)
 
 
 def _fovea(row: PhotoRow) -> Floats:
@@ -98,6 +97,10 @@ class FundusQuality(Task):
         ]
         self._sound = set(sound)
         return [(weight, [(row, change) for row in rows]) for weight, rows, change in groups]
+
+    @property
+    def has_labels(self) -> bool:
+        return any(row.quality for row in self.corpus.photos)
 
     def draw(self, rng: Generator) -> Example:
         example = self._changed(*self.pick(rng, *self._groups), rng)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from amdnode.arrays import Floats, Pixels, resize
-from amdnode.fundus.field import COARSE_SIDE, STAGE_SIDE, enhance, find_field
+from amdnode.fundus.field import COARSE_SIDE, STAGE_SIDE, enhance, view_of
 from amdnode.fundus.measurements import LOADS, lesion_load
 from amdnode.fundus.survey import survey_photograph
 from amdnode.images import Photograph, Refusal
@@ -35,8 +35,7 @@ def has_other_abnormality(row: PhotoRow) -> bool | None:
 
 
 def _fundus_stage_view(row: PhotoRow) -> Pixels:
-    photograph = read_picture(row.image, colour=True)
-    return enhance(find_field(photograph).view(photograph, STAGE_SIDE))
+    return enhance(view_of(read_picture(row.image, colour=True), STAGE_SIDE))
 
 
 def _with_painted_drusen(view: Pixels, rng: Generator) -> Pixels:
@@ -70,7 +69,6 @@ class FundusStage(Task):
     outputs = tuple(aims)
     input_shape = (3, STAGE_SIDE, STAGE_SIDE)
     mirror_signs = (1,) * len(outputs)
-    keep_of_start = 0.5
     steps, batch_size, learning_rate = 1100, 12, 5e-4
 
     @cached_property
@@ -98,11 +96,15 @@ class FundusStage(Task):
     def _healthy(self) -> list[PhotoRow]:
         return [row for row in self._rows if row.keywords == "normal fundus"]
 
+    @property
+    def has_labels(self) -> bool:
+        return bool(self._rows)
+
     def draw(self, rng: Generator) -> Example:
         row = self.pick(rng, *self._groups)
         view, target = self.cached(_fundus_stage_view, row), self._target(row)
         # AMD is labelled in one collection only. Lending it to the other cameras keeps the camera from being a clue.
-        if row.dr == 0 and row.amd is None and rng.random() < 0.4:
+        if not self.start and row.dr == 0 and row.amd is None and rng.random() < 0.4:
             view, target[self.outputs.index("amd")] = self._with_another_macula(view, row, rng)
         zoom = np.exp(rng.normal(0.03, 0.08)) * rng.uniform(0.96, 1.04, 2) * rng.choice([-1, 1], 2)
         centre = STAGE_SIDE * rng.uniform(0.47, 0.53, 2)
@@ -136,9 +138,13 @@ class FundusStage(Task):
 
     def _target(self, row: PhotoRow) -> Floats:
         grades = ("retinopathy", "referable", "severe", "proliferative")
+        amd, wet = _AMD[row.amd], 0.005 if row.amd is None else None if row.amd == "unspecified" else row.amd == "wet"
+        guessed = (
+            self.start and not row.amd
+        )  # in an eye clinic AMD is common, so the starting model is the better guess
         return self.labels(
-            amd=_AMD[row.amd],
-            neovascular=0.005 if row.amd is None else None if row.amd == "unspecified" else row.amd == "wet",
+            amd=None if guessed else amd,
+            neovascular=None if guessed else wet,
             maculopathy=False if row.dr in (0, 1) and row.maculopathy is None else row.maculopathy,
             other=has_other_abnormality(row),
             **({} if row.dr is None else {name: row.dr > index for index, name in enumerate(grades)}),

@@ -29,7 +29,6 @@ class OctSegment(OctTask):
     outputs = (*LAYERS, *(lesion.name for lesion in FLUIDS))
     lines = len(LAYERS)
     input_shape = (1, *SEGMENT_SHAPE)
-    resnet_blocks = (1, 1, 1, 1)
     steps, batch_size, learning_rate = 5000, 8, 1.6e-3
 
     @cached_property
@@ -57,6 +56,10 @@ class OctSegment(OctTask):
                 ),
             ]
         return [(weight, [(row, added) for row in rows]) for weight, rows, added in groups]
+
+    @property
+    def has_labels(self) -> bool:
+        return any(row.mask or row.layers for row in self.corpus.scans)
 
     def draw(self, rng: Generator) -> Example:
         row, added = self.pick(rng, *self._groups)

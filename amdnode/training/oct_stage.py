@@ -90,6 +90,10 @@ class OctStage(OctTask):
 
         return [row for row in self.plain_diabetic if row.eye and bare(row) > _NERVE_COLUMNS]
 
+    @property
+    def has_labels(self) -> bool:
+        return any(row.diagnosis for row in self.corpus.scans)
+
     def draw(self, rng: Generator) -> Example:
         row, change = self.pick(rng, *self._groups)
         example = self._changed(row, change, rng)

@@ -1,5 +1,7 @@
 """The reference outlines that a labelled row gives, on the image's own pixels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from amdnode.arrays import Floats, Mask, between
@@ -18,9 +20,9 @@ from amdnode.lesions import (
 )
 from amdnode.oct.mounds import EN_FACE
 from amdnode.pictures import read_picture
-from amdnode.training.tables import PhotoRow, Row, ScanRow
+from amdnode.training.tables import PhotoRow, Row, ScanRow, SiteLesion
 
-PHOTO_VALUES = {MICROANEURYSM: (1,), HAEMORRHAGE: (2,), EXUDATE: (3,), COTTON_WOOL_SPOT: (4,), DRUSEN: (6,)}
+PHOTO_VALUES = {MICROANEURYSM: 1, HAEMORRHAGE: 2, EXUDATE: 3, COTTON_WOOL_SPOT: 4, DRUSEN: 6}
 DISC_VALUE = 5
 # What a B-scan's mask can outline. `fluid` and `elevation` do not tell their two kinds apart.
 SCAN_VALUES: dict[str, tuple[tuple[Lesion, ...], tuple[int, ...]]] = {
@@ -56,18 +58,17 @@ def layer(row: ScanRow, name: str) -> Floats | None:
     return None
 
 
-def outlines(row: Row) -> dict[str, tuple[tuple[Lesion, ...], Mask]]:
-    """By a name for the figure: the lesions that the row's mask outlines together, and where."""
+def outlines(row: Row, site: Sequence[SiteLesion] = ()) -> dict[str, tuple[tuple[str, ...], Mask]]:
+    """By a name for the figure: the names of the lesions that the row's mask outlines together, and where."""
     if not row.mask:
         return {}
     mask = read_picture(row.mask, colour=False)
-    kinds = SCAN_VALUES
+    kinds = {name: (tuple(one.name for one in lesions), own) for name, (lesions, own) in SCAN_VALUES.items()}
     if isinstance(row, PhotoRow):
-        kinds = {lesion.name: ((lesion,), values) for lesion, values in PHOTO_VALUES.items()}
+        values = {lesion.name: value for lesion, value in PHOTO_VALUES.items()} | {one.name: one.value for one in site}
+        kinds = {name: ((name,), (value,)) for name, value in values.items()}
     return {
-        name: (lesions, np.isin(mask, values))
-        for name, (lesions, values) in kinds.items()
-        if {*values} & {*row.mask_values}
+        name: (lesions, np.isin(mask, own)) for name, (lesions, own) in kinds.items() if {*own} & {*row.mask_values}
     }
 
 

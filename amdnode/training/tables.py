@@ -1,17 +1,23 @@
 """Reads a labelled folder: photos.csv and bscans.csv, with the images, masks and layers that they name."""
 
-import csv
 import unicodedata
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
 
 from amdnode.arrays import Point
 from amdnode.errors import UserError
+from amdnode.images import Kind
+from amdnode.lesions import LESIONS
+from amdnode.spreadsheet import read_table
 
+TABLES = {Kind.PHOTOGRAPH: "photos.csv", Kind.OCT: "bscans.csv"}
+LESION_TABLE = "lesions.csv"
+FIRST_SITE_VALUE = 20
+_FILES = ("image", "mask", "layers")
 _VALIDATION_SHARE = 7
 _FOLDED = BeforeValidator(str.lower)
 
@@ -26,8 +32,17 @@ class Row(BaseModel):
     patient: str
     split: Annotated[Literal["train", "test"], _FOLDED]
     eye: Annotated[Literal["R", "L"], BeforeValidator(str.upper)] | None = None
+    visit: str | None = None
+    age: Annotated[int, Field(ge=0, le=130)] | None = None
+    sex: Annotated[Literal["F", "M", "O"], BeforeValidator(lambda cell: cell[:1].upper())] | None = None
+    row_mm: PositiveFloat | None = None
+    column_mm: PositiveFloat | None = None
     mask: Path | None = None
     mask_values: Annotated[tuple[int, ...], BeforeValidator(str.split)] = ()
+
+    @property
+    def spacing_mm(self) -> tuple[float, float] | None:
+        return (self.row_mm, self.column_mm) if self.row_mm and self.column_mm else None
 
     @property
     def person(self) -> str:
@@ -43,7 +58,7 @@ class Row(BaseModel):
 
 
 class PhotoRow(Row):
-    age: Annotated[int, Field(ge=0, le=130)] | None = None
+    camera: str | None = None
     amd: Annotated[Literal["none", "drusen", "dry", "wet", "unspecified"], _FOLDED] | None = None
     dr: Annotated[int, Field(ge=0, le=4)] | None = None
     maculopathy: Annotated[bool, BeforeValidator(lambda cell: cell.removesuffix(".0"))] | None = None
@@ -74,64 +89,69 @@ class ScanRow(Row):
     diagnosis: Annotated[Literal["normal", "drusen", "wet", "dme", "no_dme"], _FOLDED] | None = None
     volume: str | None = None
     frame: int | None = None
+    across_mm: float | None = None  # from the volume's first B-scan
     layers: Path | None = None
     layers_by: Annotated[Literal["expert", "model"], _FOLDED] | None = None
+
+
+class SiteLesion(BaseModel, frozen=True):
+    """A further kind of lesion on photographs, and its value in the masks."""
+
+    value: Annotated[int, Field(ge=FIRST_SITE_VALUE, le=255)]
+    name: Annotated[str, Field(pattern="^[a-z][a-z0-9_]{0,39}$")]
+    label: Annotated[str, Field(pattern=r"^[^\x00-\x1f\\=+@-][^\x00-\x1f\\]{0,39}$")]
+
+    @field_validator("name")
+    @classmethod
+    def _is_new(cls, name: str) -> str:
+        if name in (lesion.name for lesion in LESIONS):
+            raise ValueError("amdnode has a lesion of that name")
+        return name
 
 
 @dataclass(frozen=True)
 class Corpus:
     photos: list[PhotoRow]
     scans: list[ScanRow]
+    lesions: tuple[SiteLesion, ...] = ()
 
     def select(self, part: str) -> "Corpus":
         """The rows of a split (`train`, `test`) or of a part of the train split (`fit`, `validation`)."""
         return Corpus(
             [row for row in self.photos if part in (row.split, row.part)],
             [row for row in self.scans if part in (row.split, row.part)],
+            self.lesions,
         )
 
 
 def read_corpus(folder: Path) -> Corpus:
-    corpus = Corpus(_read(folder / "photos.csv", PhotoRow), _read(folder / "bscans.csv", ScanRow))
+    photos, scans = _read(folder / TABLES[Kind.PHOTOGRAPH], PhotoRow), _read(folder / TABLES[Kind.OCT], ScanRow)
+    corpus = Corpus(photos, scans, tuple(_read(folder / LESION_TABLE, SiteLesion)))
     if not corpus.photos and not corpus.scans:
         raise UserError(f"{folder} has no photos.csv or bscans.csv with rows in it. Name a labelled folder.")
     return corpus
 
 
 AnyRow = TypeVar("AnyRow", bound=Row)
+AnyLine = TypeVar("AnyLine", bound=BaseModel)
 
 
-def _read(table: Path, kind: type[AnyRow]) -> list[AnyRow]:
+def _read(table: Path, kind: type[AnyLine]) -> list[AnyLine]:
     if not table.exists():
         return []
-    try:
-        lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-    except UnicodeDecodeError:
-        raise UserError(f"{table} is not UTF-8 text. Save it as CSV UTF-8.") from None
     required = [name for name, field in kind.model_fields.items() if field.is_required()]
-    for delimiter in ",;\t":
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        filled = ([cell.strip() for cell in cells] for cells in reader if "".join(cells).strip())
-        header = ["_".join(name.lower().split()) for name in next(filled, [])]
-        if set(required) <= set(header):
-            break
-    else:
-        raise UserError(f"{table}: the first line must name the columns, at least: {', '.join(required)}.")
-    if repeated := [name for name in kind.model_fields if header.count(name) > 1]:
-        raise UserError(f"{table}: the column {repeated[0]} is there twice. Remove one.")
-    return [_row(kind, header, cells, table, reader.line_num) for cells in filled]
+    rows = read_table(table, lambda header: {*required} <= {*header}, f"at least {', '.join(required)}")
+    return [_row(kind, cells, table.parent, place) for place, cells in rows]
 
 
-def _row(kind: type[AnyRow], header: list[str], cells: list[str], table: Path, line: int) -> AnyRow:
-    if any(cells[len(header) :]):
-        raise UserError(f"{table}, line {line}: more cells than columns. Put quotes around cells that hold a comma.")
-    values: dict[str, Any] = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
-    for name, cell in values.items():
-        is_file = name in ("image", "mask", "layers")
-        values[name] = table.parent / cell.replace("\\", "/") if is_file else unicodedata.normalize("NFKC", cell)
+def _row(kind: type[AnyLine], cells: dict[str, str], folder: Path, place: str) -> AnyLine:
+    values: dict[str, Any] = {
+        name: folder / cell.replace("\\", "/") if name in _FILES else unicodedata.normalize("NFKC", cell)
+        for name, cell in cells.items()
+    }
     try:
         return kind.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         column = str(problem["loc"][0])
-        raise UserError(f"{table}, line {line}: {column} is {values.get(column, '')!r}. {problem['msg']}.") from None
+        raise UserError(f"{place}: {column} is {values.get(column, '')!r}. {problem['msg']}.") from None

@@ -14,12 +14,17 @@ from numpy.typing import NDArray
 
 from amdnode.arrays import Floats, Pixels
 from amdnode.errors import UserError
-from amdnode.nets.bundle import Attention, read_bundle
+from amdnode.nets.bundle import Attention, Bundle, read_bundle
+from amdnode.nets.device import choose_device
 from amdnode.nets.engine import Model
 from amdnode.training.tables import AnyRow, Corpus
 
 UNKNOWN = float("nan")
 Item = TypeVar("Item")
+
+
+class TooFewLabels(UserError):
+    """The folder cannot train this model, though it may train others."""
 
 
 @dataclass(frozen=True)
@@ -43,25 +48,33 @@ class Aim:
 
 class Task(ABC):
     name: ClassVar[str]
-    outputs: ClassVar[tuple[str, ...]]
+    outputs: tuple[str, ...]
     input_shape: ClassVar[tuple[int, int, int]]
     steps: ClassVar[int]
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]
     aims: ClassVar[dict[str, Aim]] = {}  # empty for a segmenter
-    keep_of_start: ClassVar[float] = 0  # fine-tuned weights are averaged with this share of those they started from
     mirror_signs: ClassVar[tuple[int, ...]] = ()  # see the bundle's metadata
-    resnet_blocks: ClassVar[tuple[int, ...]] = ()  # for a segmenter
     attention: ClassVar[Attention] = "gates"
     lines: ClassVar[int] = 0  # this many of a segmenter's first outputs are lines: one row in each column, or none
     emphasis: ClassVar[dict[str, float]] = {}  # for outputs so rare that "never" would be the easiest answer
 
-    def __init__(self, corpus: Corpus, cache: Path, bundles: Sequence[Path] = ()) -> None:
-        """`bundles` are the folders to search, in order, for models that label or calibrate this one."""
+    def __init__(self, corpus: Corpus, cache: Path, bundles: Sequence[Path] = (), start: Bundle | None = None) -> None:
+        """`bundles` are the folders to search for models that label or calibrate this one. `start` is fine-tuned."""
+        self.start = start
+        self.site_lesions: dict[str, str] = {}  # see the bundle's metadata
         self.corpus = corpus
         self.bundles = bundles
         self._cache = cache
         self._models: dict[str, Model] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_models": {}}  # each process loads its own
+
+    @property
+    @abstractmethod
+    def has_labels(self) -> bool:
+        """Whether the folder holds what only a person can give this model."""
 
     @abstractmethod
     def draw(self, rng: Generator) -> Example:
@@ -88,14 +101,14 @@ class Task(ABC):
     def other_model(self, name: str) -> Model:
         if name not in self._models:
             folder = next(folder / name for folder in self.bundles if (folder / name).is_dir())
-            self._models[name] = Model(read_bundle(folder), threads=0)
+            self._models[name] = Model(read_bundle(folder), choose_device("auto"))
         return self._models[name]
 
     def pick(self, rng: Generator, *groups: tuple[float, Sequence[Item]]) -> Item:
         """One item, from a group chosen by weight. Empty groups are passed over."""
         weights = np.array([weight * bool(items) for weight, items in groups])
         if not weights.any():
-            raise UserError(f"The folder has too few labelled images to train and validate {self.name}.")
+            raise TooFewLabels(f"The folder has too few labelled images to train and validate {self.name}.")
         _, items = groups[rng.choice(len(groups), p=weights / weights.sum())]
         return items[int(rng.integers(len(items)))]
 

@@ -18,7 +18,7 @@ def test_an_empty_cell_is_unlabelled_and_ids_stay_text(tmp_path):
 
 
 def test_a_table_from_a_spreadsheet_reads_the_same(tmp_path):
-    saved = ',,\r\nImage, Dataset,Patient,Split,Eye,AMD,DR,,\r\n"images\\a.jpg", site ,007,Test,r,Dry\r\n,,,,\r\n'
+    saved = 'Eyes\r\nImage, Dataset,Patient,Split,Eye,AMD,DR,,\r\n"images\\a.jpg", site ,007,Test,r,Dry\r\n,,,,\r\n'
     assert read(tmp_path, saved, "utf-8-sig") == read(tmp_path, CLEAN)
 
 
@@ -35,7 +35,7 @@ def test_other_delimiters_and_typed_forms_give_the_right_values(tmp_path, delimi
         (CLEAN.replace("dry,", "dry,7"), "line 2: dr is '7'"),
         (CLEAN.replace("007", ""), "line 2: patient"),
         (CLEAN.replace("site", "site,north,x"), "more cells than columns"),
-        ("My table\n" + CLEAN, "the first line must name the columns"),
+        (CLEAN.replace("patient", "who"), "no line names the columns"),
         (CLEAN.replace("amd", "dr"), "dr is there twice"),
     ],
 )

@@ -1,23 +1,18 @@
-import json
 import re
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import load_file
 from scipy.special import expit
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from amdnode.errors import UserError
 from amdnode.nets.architectures import ResNetUnet
 from amdnode.nets.attention import AdaptiveThreshold, KeyPoints
-from amdnode.nets.bundle import WEIGHTS, read_bundle, shipped_models
+from amdnode.nets.bundle import WEIGHTS, read_bundle, read_bundles, shipped_models
 from amdnode.training.calibrate import calibrate
-from amdnode.training.figures import auc, estimate, precision_recall_area, ratio, weighted_specificity
-from amdnode.training.fit import fit, line_loss, masked_loss
+from amdnode.training.fit import Schedule, fit, line_loss, masked_loss
 from amdnode.training.oct_segment import OctSegment
 from amdnode.training.recipes import TASKS
 from amdnode.training.tables import read_corpus
@@ -45,9 +40,10 @@ def folder(tmp_path):
 
 def test_train_writes_a_bundle_that_loads(folder):
     arguments = ["--model", "oct-segment", "--steps", 2, "--out", folder / "out", "--work", folder / "work"]
+    arguments.append("--from-scratch")
     result = amdnode("train", folder, *arguments)
     assert result.returncode == 0, result.stderr
-    assert read_bundle(folder / "out/oct-segment").metadata.recipe["steps"] == 2
+    assert read_bundles(folder / "out")["oct-segment"].metadata.recipe["steps"] == 2
 
 
 def test_an_interrupted_run_ends_with_the_same_weights(folder, monkeypatch):
@@ -55,12 +51,12 @@ def test_an_interrupted_run_ends_with_the_same_weights(folder, monkeypatch):
         if step == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("amdnode.training.fit._CHECKPOINT_STEPS", 2)
+    monkeypatch.setattr("amdnode.training.fit._CHECKPOINT_SECONDS", 0)
     task, resumed_steps = OctSegment(read_corpus(folder).select("fit"), folder / "cache"), []
-    unbroken = fit(task, 3, folder / "a.pt", lambda _: None).state_dict()
+    unbroken = fit(task, Schedule.of(task, 3), folder / "a.pt", lambda _: None).state_dict()
     with pytest.raises(KeyboardInterrupt):
-        fit(task, 3, folder / "b.pt", interrupt)
-    resumed = fit(task, 3, folder / "b.pt", resumed_steps.append).state_dict()
+        fit(task, Schedule.of(task, 3), folder / "b.pt", interrupt)
+    resumed = fit(task, Schedule.of(task, 3), folder / "b.pt", resumed_steps.append).state_dict()
     assert resumed_steps == [3]
     assert all(torch.allclose(unbroken[name], resumed[name]) for name in unbroken)
 
@@ -106,11 +102,6 @@ def test_the_attention_blocks_favour_a_bright_blob_over_an_even_ground(block):
     assert gain[10, 10] > gain[30, 30] + 0.2
 
 
-def test_weighted_specificity_weighs_each_class_by_its_share():
-    truth, called = np.eye(3)[[0, 0, 0, 1, 2]], np.eye(3)[[0, 0, 1, 1, 0]]
-    assert weighted_specificity(np.stack([truth, called], -1)) == pytest.approx(0.6 * 0.5 + 0.2 * 0.75 + 0.2)
-
-
 def test_the_abstain_band_keeps_its_aims():
     positive = np.arange(4000) < 1000
     logits = np.random.default_rng(0).normal(2 * positive, 1)
@@ -137,48 +128,11 @@ def test_a_lesion_may_raise_a_score_but_never_lowers_it():
     assert fitted.lesion_weights == {"a": pytest.approx(1, abs=0.15), "b": 0}
 
 
-@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))
-def test_the_area_under_precision_recall_agrees_with_scikit_learn(pairs):
-    scores, truth = map(np.array, zip(*pairs, (2, True), strict=True))
-    counts = [[np.bincount(scores[truth == value], minlength=6) for value in (False, True)]]
-    assert precision_recall_area(np.array([counts])) == pytest.approx(average_precision_score(truth, scores))
-
-
 def test_fine_tuning_starts_from_the_bundles_weights(folder):
     bundle = read_bundle(shipped_models() / "oct-segment")
-    task = OctSegment(read_corpus(folder).select("fit"), folder / "cache")
-    started, shipped = fit(task, 0, folder / "a.pt", lambda _: None, bundle), load_file(bundle.folder / WEIGHTS)
+    task = OctSegment(read_corpus(folder).select("fit"), folder / "cache", start=bundle)
+    started, shipped = fit(task, Schedule(0, 1, 0), folder / "a.pt", lambda _: None), load_file(bundle.folder / WEIGHTS)
     assert all(torch.equal(value.float(), shipped[name].float()) for name, value in started.state_dict().items())
+    task.start = read_bundle(shipped_models() / "oct-stage")
     with pytest.raises(UserError, match="another kind of network"):
-        fit(task, 0, folder / "a.pt", lambda _: None, read_bundle(shipped_models() / "oct-stage"))
-
-
-@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))
-def test_auc_agrees_with_scikit_learn_ties_included(pairs):
-    scores, truth = map(np.array, zip(*pairs, (2, True), (3, False), strict=True))
-    assert auc(scores, truth) == pytest.approx(roc_auc_score(truth, scores))
-
-
-def test_intervals_resample_patients_not_eyes():
-    def width(patient_of):
-        low, high = estimate(ratio, [(patient_of(eye), (eye < 50, 1)) for eye in range(100)]).interval
-        return high - low
-
-    assert width(lambda eye: str(eye // 10)) > 2 * width(str)
-    assert estimate(ratio, [("one", (1, 2)), ("one", (0, 2))]).interval is None
-
-
-def test_evaluate_scores_by_eye_and_counts_missing_images(tmp_path):
-    Image.fromarray(factory.fundus()).save(tmp_path / "good.png")
-    Image.fromarray(factory.fundus() // 20).save(tmp_path / "dark.png")
-    rows = [
-        "good.png,site,1,test,L,0",
-        "dark.png,site,1,test,L,0",
-        "good.png,site,2,test,L,3",
-        "gone.png,site,3,test,L,0",
-    ]
-    (tmp_path / "photos.csv").write_text("\n".join(["image,dataset,patient,split,eye,dr", *rows]))
-    report = json.loads(amdnode("evaluate", tmp_path, "--json").stdout)
-    figures = {name: (figure["value"], figure["count"]) for name, figure in report["datasets"]["site"].items()}
-    assert report["missing_images"] == 1
-    assert (figures["referable_dr_auc"], figures["sick_not_referred"]) == ((0.5, 2), (1, 1))
+        fit(task, Schedule(0, 1, 0), folder / "a.pt", lambda _: None)
