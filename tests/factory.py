@@ -5,10 +5,12 @@ from functools import cache
 from io import BytesIO
 
 import cv2
+import highdicom as hd
 import numpy as np
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
+from pydicom.sr.codedict import codes
 from skimage import data
 
 from amdnode.demo import dicom, phantom
@@ -185,3 +187,54 @@ def content(report):
             values.setdefault(entry.ConceptNameCodeSequence[0].CodeMeaning, []).append(value)
         groups[values["Tracking Identifier"][0]] = values
     return groups
+
+
+def drawn_seg(image, masks, algorithm="MANUAL", frame=None, **attributes):
+    """As a viewer saves it: masks by label, on one frame of the image."""
+    source = item(SOPClassUID=uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage, NumberOfFrames=1, Modality="OT")
+    for keyword in (
+        *IDENTIFIERS,
+        "StudyInstanceUID",
+        "SeriesInstanceUID",
+        "SOPInstanceUID",
+        "StudyDate",
+        "StudyTime",
+        "StudyID",
+    ):
+        setattr(source, keyword, image.get(keyword))
+    source.PatientSex, (source.Rows, source.Columns) = None, next(iter(masks.values())).shape
+    source.SharedFunctionalGroupsSequence = [item(PixelMeasuresSequence=hd.PixelMeasuresSequence((1, 1), 1))]
+    source.PerFrameFunctionalGroupsSequence = [Dataset()]
+    tool = hd.AlgorithmIdentificationSequence("brush", codes.DCM.ManualProcessing, "1")
+    segments = [
+        hd.seg.SegmentDescription(number, label, codes.SCT.Tissue, codes.SCT.Tissue, algorithm, tool)
+        for number, label in enumerate(masks, 1)
+    ]
+    planes = np.stack(list(masks.values()), axis=-1)[None].astype(np.uint8)
+    seg = hd.seg.Segmentation([source], planes, "BINARY", segments, new_uid(), 1, new_uid(), 1, "Viewer", "V", "1", "1")
+    for groups in seg.PerFrameFunctionalGroupsSequence if frame else ():
+        groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber = frame
+    seg.update(attributes)
+    return seg
+
+
+def angiogram(photograph, rng):
+    """A stand-in, and the transform to it: other channels' contrast, mostly inverted, with a leak, blur and noise."""
+    rows, columns = photograph.shape[:2]
+    zoom = 768 / rows * np.exp(rng.uniform(-0.25, 0.35))
+    matrix = cv2.getRotationMatrix2D((columns / 2, rows / 2), rng.uniform(-25, 25), zoom)
+    matrix[:, 2] += 400 - np.array([columns, rows]) / 2 + rng.uniform(-90, 90, 2)
+    grey = cv2.GaussianBlur(photograph @ np.float32([0.4, 0.6, 0]) / 255, (0, 0), 0.9 / zoom)
+    grey = cv2.warpAffine(grey, matrix, (800, 800))
+    y, x = np.indices(grey.shape)
+    lit = (grey > 0.05) & (np.hypot(x - 400, y - 400) < 390)
+    dyed = np.clip(1 - grey / max(grey.max(), 0.1) if rng.random() < 0.7 else grey, 0, 1) ** rng.uniform(0.7, 1.6)
+    leak = 0.5 * np.exp(-((np.hypot(x - rng.uniform(300, 500), y - rng.uniform(300, 500)) / 70) ** 4))
+    shaded = 0.12 + 0.7 * dyed * (0.7 + 0.3 * x / 800) + leak + rng.normal(0, 0.015, grey.shape)
+    return (255 * np.clip(shaded, 0, 1) * lit).astype(np.uint8), matrix
+
+
+def misfit(back, there, photograph):
+    """How far two transforms leave the corners of the photograph's middle, as a share of its height."""
+    corners = np.array([[(x, y) for x in (0.3, 0.7) for y in (0.3, 0.7)]]) * photograph.shape[1::-1]
+    return np.linalg.norm(cv2.transform(cv2.transform(corners, there), back) - corners, axis=2).max() / len(photograph)

@@ -1,5 +1,7 @@
 """The command line. Each command imports its work when it runs, so that the others start quickly."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -10,6 +12,7 @@ from amdnode.cli import (
     analyze,
     audit,
     check,
+    dataset,
     demo,
     evaluate,
     explain,
@@ -18,6 +21,7 @@ from amdnode.cli import (
     password,
     protocols,
     pull,
+    register,
     retry,
     serve,
     status,
@@ -42,6 +46,8 @@ for command in (
     analyze.analyze,
     explain.explain,
     protocols.protocols,
+    dataset.dataset,
+    register.register,
     evaluate.evaluate,
     train.train,
 ):
@@ -62,6 +68,8 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # by default it searches hundreds of times while the libraries load, and finds nothing
+    atexit.register(gc.freeze)
     try:
         app(prog_name="amdnode")
     except UserError as error:

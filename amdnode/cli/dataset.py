@@ -1,0 +1,76 @@
+import shutil
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Annotated
+
+import typer
+
+from amdnode.cli.options import private_file
+from amdnode.errors import UserError
+
+_EXAMPLES = 3
+
+
+def dataset(
+    paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM, SEG, JPEG, PNG or TIFF files, or folders.")],
+    out: Annotated[Path, typer.Option(file_okay=False, help="The labelled folder to make.")],
+    grades: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV or xlsx table.")] = None,
+    lesion: Annotated[
+        list[str] | None, typer.Option(help="A new kind of lesion on photographs; may be repeated.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="What reports call this dataset.")] = "site",
+    test_percent: Annotated[float, typer.Option(min=0, max=100, help="The share of patients kept for testing.")] = 30,
+    key: Annotated[Path | None, typer.Option(dir_okay=False, help="The pseudonyms' secret; made if missing.")] = None,
+    log: Annotated[Path | None, typer.Option(dir_okay=False, help="A CSV file of what became of every input.")] = None,
+) -> None:
+    """Build a labelled folder, free of identifiers, from a site's images, grades and outlines."""
+    from amdnode import logs
+    from amdnode.cli.display import say, show_table, track
+    from amdnode.dataset.build import Plan, build
+    from amdnode.dataset.privacy import Pseudonyms
+    from amdnode.dataset.vocabulary import declare_lesions
+    from amdnode.spreadsheet import write_csv
+
+    key = key or Path(typer.get_app_dir("amdnode")) / "dataset.key"
+    if out.exists() and any(out.iterdir()):
+        raise UserError(f"{out} is not empty. Name a new folder: each patient keeps their split and pseudonym.")
+    if inside := [file for file in (key, log) if file and file.resolve().is_relative_to(out.resolve())]:
+        raise UserError(f"{inside[0]} leads back to the patients, so it must lie outside {out}.")
+    logs.configure()
+    plan = Plan(name, test_percent, declare_lesions(lesion or []), Pseudonyms(key))
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    unfinished = Path(mkdtemp(prefix=f".{out.name}-", dir=out.absolute().parent))
+    try:
+        account = build(paths, grades, unfinished, plan, partial(track, "Reading images"))
+        if account.items:
+            unfinished.rename(out)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+
+    notes = [
+        {
+            "count": len(places),
+            "why": problem,
+            "where": ", ".join(places[:_EXAMPLES]) + ", ..." * (len(places) > _EXAMPLES),
+        }
+        for problem, places in account.notes.items()
+    ]
+    show_table("Not used", notes)
+    copies = [dict(zip(("image", "copy", "outcome"), found, strict=True)) for found in account.duplicates]
+    show_table("Duplicates", copies)
+    if log:
+        rows = [{"input": item.source, "outcome": item.rows[0]["image"]} for item in account.items]
+        rows += [{"input": place, "outcome": problem} for problem, places in account.notes.items() for place in places]
+        rows += [{"input": copy, "outcome": f"a copy of {first}; {fate}"} for first, copy, fate in account.duplicates]
+        with private_file(log) as file:
+            write_csv(file, ("input", "outcome"), rows)
+    if not account.items:
+        raise UserError("No image has a grade or an outline, so no folder was made.")
+    for split in ("train", "test"):
+        items = [item for item in account.items if item.rows[0]["split"] == split]
+        kinds, masks = Counter(item.kind.value for item in items), sum("mask" in row for i in items for row in i.rows)
+        patients = len({item.rows[0]["patient"] for item in items})
+        say(f"{split}: {patients} patients, {kinds['photograph']} photographs, {kinds['OCT']} scans, {masks} masks")
+    say(f"Next: amdnode evaluate {out} --out evaluation")

@@ -1,0 +1,1 @@
+"""A site's images, grades and outlines to a labelled folder."""

@@ -1,0 +1,68 @@
+"""Outlines that a person drew or corrected, as a labelled folder's masks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from amdnode.arrays import Mask, Pixels
+from amdnode.dataset.sources import Source
+from amdnode.dataset.vocabulary import lesion_name
+from amdnode.images import Refusal
+from amdnode.ingest.header import Instance, text
+from amdnode.ingest.segments import Plane, read_planes
+
+Note = Callable[[Path, str], None]
+
+
+def drawn_on(
+    source: Source, shape: tuple[int, ...], values: Mapping[str, int], note: Note
+) -> dict[int, dict[str, Mask]]:
+    """By frame and lesion. The latest SEG wins, and a plane that is still as a program drew it counts for nothing."""
+    frames = {place: index for index, place in enumerate(source.frames)}
+    frames |= {(uid, 0): index for (uid, number), index in frames.items() if number < 0}
+    automatic: set[tuple[int, bytes]] = set()
+    drawn: dict[tuple[int, str], Mask] = {}
+    for seg in sorted(source.segmentations, key=_written):
+        own: dict[tuple[int, str], Mask] = {}
+        for plane in _planes(seg, {uid for uid, _ in frames}, note):
+            segment, frame = plane.segment, frames.get((plane.source_uid, plane.frame))
+            name = next((name for name in map(lesion_name, (segment.label, segment.meaning)) if name in values), None)
+            if frame is None or plane.mask.shape != shape:
+                note(seg.path, "its planes are not of the image's size, or do not say which frame they are on")
+            elif not segment.by_person:
+                automatic.add((frame, np.packbits(plane.mask).tobytes()))
+                note(seg.path, "segments that a program drew, and nobody corrected, are no labels")
+            elif not name:
+                note(seg.path, f'the segment "{segment.label}" names no known lesion; for a new one, see --lesion')
+            elif len(source.frames) == 1 or plane.mask.any():  # nothing shows that an empty B-scan was looked at
+                own[frame, name] = plane.mask | own.get((frame, name), False)
+        drawn |= own
+    found: dict[int, dict[str, Mask]] = defaultdict(dict)
+    for (frame, name), mask in drawn.items():
+        if mask.any() and (frame, np.packbits(mask).tobytes()) in automatic:
+            note(source.path, f"its outline of {name} was saved again without a correction, and is no label")
+        else:
+            found[frame][name] = mask
+    return found
+
+
+def combined(outlines: Mapping[str, Mask], values: Mapping[str, int]) -> Pixels:
+    """One value a pixel: where two overlap, the smaller lesion stays in sight."""
+    names = sorted(outlines, key=lambda name: -np.count_nonzero(outlines[name]))
+    mask = np.zeros(outlines[names[0]].shape, np.uint8)
+    for name in names:
+        mask[outlines[name]] = values[name]
+    return mask
+
+
+def _planes(seg: Instance, uids: set[str], note: Note) -> Iterator[Plane]:
+    try:
+        yield from read_planes(seg, uids)
+    except Refusal as refusal:
+        note(seg.path, refusal.reason)
+
+
+def _written(seg: Instance) -> tuple[str, ...]:
+    return tuple(text(seg.header, keyword) for keyword in ("ContentDate", "ContentTime", "SeriesDate", "SeriesTime"))
