@@ -1,10 +1,14 @@
-import json
-from dataclasses import asdict
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from amdnode.cli.options import AsJson, LabelledFolder, ModelsFolder, ProtocolsFolder
+from amdnode.cli.options import AsJson, DeviceName, LabelledFolder, ModelsFolder, ProtocolsFolder
+from amdnode.errors import UserError
+
+if TYPE_CHECKING:
+    from amdnode.training.evaluation.report import Evaluation
+    from amdnode.training.figures import Figure
 
 
 def evaluate(
@@ -13,36 +17,74 @@ def evaluate(
         Literal["test", "train", "validation"], typer.Option(help="validation is the part of train that is held out.")
     ] = "test",
     dataset: Annotated[list[str] | None, typer.Option(help="Only this dataset; may be repeated.")] = None,
+    out: Annotated[Path | None, typer.Option(file_okay=False, help="Where report.html and evaluation.json go.")] = None,
+    against: Annotated[Path | None, typer.Option(help="Compare with these bundles, or with `shipped`.")] = None,
+    sensitivity: Annotated[float | None, typer.Option(min=0.5, max=1, help="Propose thresholds for it.")] = None,
     as_json: AsJson = False,
     models: ModelsFolder = None,
     protocols: ProtocolsFolder = None,
+    device: DeviceName = "auto",
 ) -> None:
-    """Measure the pipeline on a labelled folder, per dataset."""
-    from amdnode.cli.display import err, say, show_table, track
+    """Measure the pipeline on a labelled folder."""
+    from amdnode.cli.display import err, say, track
     from amdnode.grading.files import load_protocol
     from amdnode.nets.engine import Models
-    from amdnode.training.evaluation.cases import evaluate_cases, find_cases
+    from amdnode.training.evaluation.cases import find_cases, run_cases
+    from amdnode.training.evaluation.report import Evaluation, Run
+    from amdnode.training.evaluation.thresholds import write_bundles
     from amdnode.training.tables import read_corpus
 
     cases, missing = find_cases(read_corpus(data).select(split), dataset or [])
     if missing:
         say(f"{missing} images in the tables are not in the folder, and are left out.", err)
-    loaded = Models(models)
-    figures = evaluate_cases(track("Evaluating", cases), loaded, load_protocol(protocols))
-    if as_json:
-        datasets = {name: {key: asdict(figure) for key, figure in found.items()} for name, found in figures.items()}
-        identities = {name: model.bundle.identity for name, model in loaded.items()}
-        print(json.dumps({"split": split, "missing_images": missing, "models": identities, "datasets": datasets}))
+    protocol = load_protocol(protocols, models)
+    folders = [models, *([None if against == Path("shipped") else against] if against else [])]
+    loaded = [Models(folder, device) for folder in folders]
+    if out:
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)  # the report shows patients' images
+        if sensitivity and models and models.resolve() == (out / "models").resolve():
+            raise UserError(f"{models} would be overwritten. Name another folder for --out.")
+    run, *other = (
+        Run(one, protocol, list(track("Evaluating", run_cases(cases, one, protocol), len(cases)))) for one in loaded
+    )
+    evaluation = Evaluation(split, missing, run, other[0] if other else None, sensitivity)
+    print(evaluation.as_json()) if as_json else _show(evaluation)
+    if sensitivity and split == "test":
+        say("Thresholds chosen on the test split flatter it. Choose them with --split train, then measure here.", err)
+    if not out:
+        say("For a report with plots and the worst errors, add --out FOLDER.", err)
         return
+    evaluation.write(out)
+    say(f"Wrote {out / 'report.html'} and {out / 'evaluation.json'}.", err)
+    if any(proposal.proposed for proposal in evaluation.proposals):
+        write_bundles(run.models.bundles, evaluation.proposals, out / "models")
+        say(f"{out / 'models'} holds the bundles with the proposed thresholds.", err)
+
+
+def _show(evaluation: "Evaluation") -> None:
+    from amdnode.cli.display import say, show_table
+
+    against = evaluation.content.get("against")
     rows = [
-        {
-            "dataset": name,
-            "figure": key,
-            "value": f"{figure.value:.3f}",
-            "95% interval": figure.interval and "{:.3f} to {:.3f}".format(*figure.interval),
-            "eyes": figure.count,
-        }
-        for name, found in figures.items()
+        {"dataset": name, "figure": key, "value (95% interval)": _written(figure), "count": figure.count}
+        | ({"less the other's": _written(against["differences"].get(name, {}).get(key))} if against else {})
+        for name, found in evaluation.run.datasets.items()
         for key, figure in found.items()
     ]
-    show_table(f"The {split} split", rows)
+    show_table(f"The {evaluation.split} split", rows)
+    if against:
+        say("The same in both: " + "; ".join(f"{name} {_written(one)}" for name, one in against["same"].items()))
+    rows = [
+        {"model": proposal.model, "sign": proposal.sign, "which": which}
+        | {"threshold": f"{point.threshold:.4f}" if point else "too few sick eyes"}
+        | {name: _written(getattr(point, name, None)) for name in ("sensitivity", "specificity")}
+        for proposal in evaluation.proposals
+        for which, point in (("now", proposal.now), ("proposed", proposal.proposed))
+    ]
+    show_table(f"Thresholds for a sensitivity of {evaluation.sensitivity}", rows)
+
+
+def _written(figure: "Figure | None") -> str:
+    if not figure:
+        return ""
+    return f"{figure.value:.3f}" + (" ({:.3f} to {:.3f})".format(*figure.interval) if figure.interval else "")

@@ -1,33 +1,50 @@
-"""Groups a labelled folder's rows into cases, and turns the cases' observations into figures."""
+"""Groups a labelled folder's rows into cases, and runs the pipeline on each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-
-from numpy.typing import ArrayLike
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from amdnode.errors import UserError
 from amdnode.grading.protocol import Protocol
+from amdnode.images import Kind
 from amdnode.nets.engine import Models
-from amdnode.training.evaluation.photographs import observe_photographs
-from amdnode.training.evaluation.scans import observe_scan
-from amdnode.training.figures import (
-    Figure,
-    area_under_curve,
-    estimate,
-    precision_recall_area,
-    ratio,
-    weighted_specificity,
-)
-from amdnode.training.tables import Corpus, PhotoRow, Row, ScanRow
-
-_STATISTICS = {"_auc": area_under_curve, "_aupr": precision_recall_area, "weighted_specificity": weighted_specificity}
+from amdnode.training.evaluation.observations import Observation, Seen
+from amdnode.training.evaluation.photographs import see_photographs
+from amdnode.training.evaluation.scans import see_scan
+from amdnode.training.tables import Corpus, PhotoRow, Row, ScanRow, SiteLesion
 
 
-def find_cases(corpus: Corpus, datasets: Sequence[str]) -> tuple[list[list[Row]], int]:
-    """The rows of each case, and the number of missing images.
+@dataclass(frozen=True)
+class Case:
+    """One eye at one visit: all its photographs, a volume, or a single B-scan."""
 
-    A case is all of one eye's photographs, a volume, or a single B-scan.
-    """
+    rows: list[Row]
+    lesions: Sequence[SiteLesion] = ()
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.PHOTOGRAPH if isinstance(self.rows[0], PhotoRow) else Kind.OCT
+
+    def see(self, models: Models, protocol: Protocol) -> Seen:
+        if photos := [row for row in self.rows if isinstance(row, PhotoRow)]:
+            return see_photographs(photos, self.lesions, models, protocol)
+        return see_scan([row for row in self.rows if isinstance(row, ScanRow)], models, protocol)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What is kept of a case: no pixels."""
+
+    case: Case
+    observations: list[Observation]
+    grades: dict[str, str | None]
+    scores: dict[str, float]
+    referral: str
+
+
+def find_cases(corpus: Corpus, datasets: Sequence[str] = ()) -> tuple[list[Case], int]:
+    """The cases, and the number of missing images."""
     rows: list[Row] = [*corpus.photos, *corpus.scans]
     names = sorted({row.dataset for row in rows})
     if unknown := set(datasets) - set(names):
@@ -37,33 +54,19 @@ def find_cases(corpus: Corpus, datasets: Sequence[str]) -> tuple[list[list[Row]]
     for row in rows:
         if row.image.exists():
             together = row.volume if isinstance(row, ScanRow) else row.eye
-            cases[type(row), row.dataset, row.patient, row.eye, together or row.image].append(row)
+            cases[type(row), row.dataset, row.patient, row.visit, row.eye, together or row.image].append(row)
     if not cases:
         raise UserError("None of this split's images is in the folder. Check --split, and the tables' image column.")
-    return list(cases.values()), len(rows) - sum(map(len, cases.values()))
+    ordered = [sorted(own, key=lambda row: getattr(row, "frame", None) or 0) for own in cases.values()]
+    return [Case(own, corpus.lesions) for own in ordered], len(rows) - sum(map(len, ordered))
 
 
-def evaluate_cases(cases: Iterable[list[Row]], models: Models, protocol: Protocol) -> dict[str, dict[str, Figure]]:
-    observed: dict[tuple[str, str], list[tuple[str, ArrayLike]]] = defaultdict(list)
-    for rows in cases:
-        photos, scans = [row for row in rows if isinstance(row, PhotoRow)], [r for r in rows if isinstance(r, ScanRow)]
-        observations = (
-            observe_photographs(photos, models, protocol) if photos else observe_scan(scans, models, protocol)
-        )
-        for name, values in observations:
-            for group in (rows[0].dataset, *(_wider_groups(scans[0]) if scans else ())):
-                observed[group, name].append((rows[0].person, values))
-    figures: dict[str, dict[str, Figure]] = defaultdict(dict)
-    for (dataset, name), found in sorted(observed.items()):
-        whole = dataset.rpartition(", ")[0]
-        if whole and len(observed[dataset, "abstained"]) == len(observed[whole, "abstained"]):
-            continue  # the dataset has this one scanner
-        statistic = next((function for part, function in _STATISTICS.items() if part in name), ratio)
-        if figure := estimate(statistic, found):
-            figures[dataset][name] = figure
-    return figures
+def run_cases(cases: Sequence[Case], models: Models, protocol: Protocol) -> Iterator[Result]:
+    return models.each(partial(_result, models, protocol), cases)
 
 
-def _wider_groups(row: ScanRow) -> list[str]:
-    """Besides its dataset: its scanner within it, and all line scans together."""
-    return [*([f"{row.dataset}, {row.scanner}"] if row.scanner else []), *([] if row.volume else ["all line scans"])]
+def _result(models: Models, protocol: Protocol, case: Case) -> Result:
+    eye = (seen := case.see(models, protocol)).eye
+    grades = {name: verdict.grade.grade if verdict.grade else None for name, verdict in eye.verdicts.items()}
+    scores = {sign: score.chance for sign, score in sorted(eye.scores.items())}
+    return Result(case, seen.observations, grades, scores, str(eye.referral))

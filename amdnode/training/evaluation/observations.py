@@ -1,6 +1,7 @@
 """What is observed of any eye, photographed or scanned."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +13,19 @@ from amdnode.grading.eyes import Eye, grade_eyes
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.referral import Referral
 from amdnode.images import Declined
-from amdnode.lesions import Lesion
 from amdnode.training import references
-from amdnode.training.tables import Row
+from amdnode.training.tables import Row, SiteLesion
 
 # A figure's name and one eye's part in it: score and truth for an AUC, pixel counts for an area under
-# precision-recall, otherwise numerator and denominator.
+# precision-recall, answer and reference for a kappa or a measurement, otherwise numerator and denominator.
 Observation = tuple[str, ArrayLike]
+
+
+@dataclass(frozen=True)
+class Seen:
+    eye: Eye
+    analyses: dict[Row, Analysis]  # of the rows that were not declined; a volume's rows share one
+    observations: list[Observation]
 
 
 def graded_eye(analyses: Sequence[Analysis], declined: Sequence[Declined], protocol: Protocol, age: int | None) -> Eye:
@@ -48,24 +55,33 @@ def outcomes(eye: Eye, *, healthy: bool, sick: bool, grave: bool) -> Iterator[Ob
         yield "gravely_sick_not_referred", (eye.referral is Referral.NONE, 1)
 
 
-def drawn(analysis: Analysis | None, lesions: Collection[Lesion], frame: int | slice) -> Mask:
+def drawn(analysis: Analysis | None, lesions: Collection[str], frame: int | slice) -> Mask:
     if not analysis:
         return np.zeros((1, 1), bool)
-    numbers = [number for number, found in enumerate(analysis.reading.findings, 1) if found.lesion in lesions]
+    numbers = [number for number, found in enumerate(analysis.reading.findings, 1) if found.lesion.name in lesions]
     return np.isin(analysis.outlines[frame], numbers)
 
 
-def dice_parts(marked: Mask, true: Mask) -> tuple[int, int]:
-    return 2 * int(np.sum(marked & true)), int(marked.sum() + true.sum())
-
-
-def overlaps(row: Row, shape: tuple[int, ...], analysis: Analysis | None, frame: int = 0) -> Iterator[Observation]:
-    """For each lesion that the row outlines, its Dice coefficient's numerator and denominator."""
-    for name, (lesions, true) in references.outlines(row).items():
+def overlaps(
+    row: Row, shape: tuple[int, ...], analysis: Analysis | None, frame: int = 0, site: Sequence[SiteLesion] = ()
+) -> Iterator[tuple[str, tuple[int, int, int]]]:
+    """For each lesion that the row outlines, the pixels in both outlines, in amdnode's and in the reference."""
+    for name, (lesions, true) in references.outlines(row, site).items():
         if true.shape != shape:
             raise UserError(f"The mask of {row.image} is not of the image's size.")
         columns = references.marked_columns(row)
-        yield (
-            f"{name}_dice",
-            dice_parts(np.broadcast_to(drawn(analysis, lesions, frame), shape)[:, columns], true[:, columns]),
-        )
+        yield name, counted(np.broadcast_to(drawn(analysis, lesions, frame), shape)[:, columns], true[:, columns])
+
+
+def counted(marked: Mask, true: Mask) -> tuple[int, int, int]:
+    return int(np.count_nonzero(marked & true)), int(np.count_nonzero(marked)), int(np.count_nonzero(true))
+
+
+def dice_parts(both: int, marked: int, true: int) -> tuple[int, int]:
+    return 2 * both, marked + true
+
+
+def outline_figures(name: str, counts: Sequence[int], unit: str, per_px: float | None) -> Iterator[Observation]:
+    yield f"{name}_dice", dice_parts(*counts)
+    if per_px and any(counts):  # eyes with none on either side would agree for nothing
+        yield f"{name}_area_{unit}", (counts[1] * per_px, counts[2] * per_px)

@@ -1,6 +1,6 @@
 """Scores one eye's photographs against their labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -19,37 +19,56 @@ from amdnode.lesions import DIABETIC, DRUSEN, EXUDATE, Lesion
 from amdnode.nets.engine import Models
 from amdnode.pictures import read_picture
 from amdnode.training import references
-from amdnode.training.evaluation.observations import Observation, abstained, chance, graded_eye, outcomes, overlaps
+from amdnode.training.evaluation.observations import (
+    Observation,
+    Seen,
+    abstained,
+    chance,
+    graded_eye,
+    outcomes,
+    outline_figures,
+    overlaps,
+)
 from amdnode.training.fundus_stage import has_other_abnormality
-from amdnode.training.tables import PhotoRow
+from amdnode.training.tables import PhotoRow, Row, SiteLesion
 
+_ICDR = ("none", "mild", "moderate", "severe", "proliferative")
 _AMD = ("dry", "wet", "unspecified")
 
 
-def observe_photographs(rows: list[PhotoRow], models: Models, protocol: Protocol) -> Iterator[Observation]:
+def see_photographs(rows: list[PhotoRow], site: Sequence[SiteLesion], models: Models, protocol: Protocol) -> Seen:
     shapes, surveyed, declined = {}, {}, []
     for row in rows:
         pixels = read_picture(row.image, colour=True)
         shapes[row] = pixels.shape[:2]
         try:
-            surveyed[row] = survey_with_logits(Photograph(pixels, row.eye), models)
+            surveyed[row] = survey_with_logits(Photograph(pixels, row.eye, row.spacing_mm), models)
         except Refusal as refusal:
             declined.append(Declined("", refusal.reason, Bearing.COMPANION, Kind.PHOTOGRAPH, row.eye))
     dirt = find_dirt([survey for survey, _ in surveyed.values()])
-    analyses = {
+    analyses: dict[Row, Analysis] = {
         row: analyse_photograph(survey, dirt, models, protocol.disc_diameter_um)
         for row, (survey, _) in surveyed.items()
     }
+    observed: list[Observation] = []
     for row in rows:
         analysis = analyses.get(row)
-        yield from overlaps(row, shapes[row], analysis)
-        yield from _quality(row, analysis.reading if analysis else None)
+        for name, counts in overlaps(row, shapes[row], analysis, site=site):
+            observed += outline_figures(name, counts, "mm2", _mm2_per_px(analysis.reading) if analysis else None)
+        observed += _quality(row, analysis.reading if analysis else None)
         if analysis:
-            yield from _landmarks(row, analysis.reading, shapes[row])
-            yield from _ranked_pixels(row, *surveyed[row], analysis)
+            observed += _landmarks(row, analysis.reading, shapes[row])
+            observed += _ranked_pixels(row, *surveyed[row], analysis)
     eye = graded_eye(list(analyses.values()), declined, protocol, rows[0].age)
-    yield from _grades(rows, eye, protocol)
-    yield from _look_alikes(rows, {spot.lesion for one in analyses.values() for spot in one.reading.spots}, eye)
+    observed += _grades(rows, eye, protocol)
+    observed += _look_alikes(rows, {spot.lesion for one in analyses.values() for spot in one.reading.spots}, eye)
+    return Seen(eye, analyses, observed)
+
+
+def _mm2_per_px(reading: Reading) -> float:
+    assert reading.landmarks
+    assert reading.disc_um
+    return (reading.disc_um / 1000 / reading.landmarks.disc_diameter_px) ** 2
 
 
 def _quality(row: PhotoRow, reading: Reading | None) -> Iterator[Observation]:
@@ -82,10 +101,13 @@ def _ranked_pixels(
     """The photograph's own pixels, counted by truth and logit. What the classifier hides ranks last."""
     hidden = analysis.reading.scores["retinopathy"].call is Call.ABSENT and not analysis.reading.contradicted
     counts = []
-    for (lesion,), true in references.outlines(row).values():
-        if lesion in DIABETIC:
+    outlines = references.outlines(row)
+    for lesion in DIABETIC:
+        if lesion.name in outlines:
+            true = outlines[lesion.name][1]
             levels = np.clip(10 * (logits[lesion] - NOWHERE), 0, 0 if hidden else 255).astype(np.uint8)
-            ranks = survey.field.unsquare(levels, survey.shape)
+            ranks = np.zeros(survey.shape, np.uint8)
+            ranks[survey.field.box] = survey.field.unsquare(levels)
             every, present = (np.bincount(part.ravel(), minlength=256) for part in (ranks, ranks[true]))
             counts.append([every - present, present])
             yield f"{lesion.name}_aupr", counts[-1:]
@@ -110,7 +132,10 @@ def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol) -> Iterator[Obse
         yield "wet_against_dry_auc", (chance(eye, "neovascular"), amd == "wet")
     if dr is not None:
         yield from _detection("any_dr", chance(eye, "retinopathy"), flagged("retinopathy"), dr >= 1)
-        yield "referable_dr_auc", (chance(eye, "referable"), dr >= 2)
+        referable = "referable" not in eye.scores or eye.scores["referable"].call > Call.ABSENT
+        yield from _detection("referable_dr", chance(eye, "referable"), referable, dr >= 2)
+    if dr is not None and (icdr := eye.verdicts.get("icdr")) and icdr.grade and icdr.grade.grade in _ICDR:
+        yield "icdr_weighted_kappa", (_ICDR.index(icdr.grade.grade), dr)
     if maculopathy is not None:
         yield from _detection("maculopathy", chance(eye, "maculopathy"), flagged("maculopathy"), maculopathy)
     if other is not None:
@@ -128,6 +153,7 @@ def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol) -> Iterator[Obse
 def _detection(name: str, score: float, flagged: bool, diseased: bool) -> Iterator[Observation]:
     yield f"{name}_auc", (score, diseased)
     yield f"{name}_{'sensitivity' if diseased else 'specificity'}", (flagged == diseased, 1)
+    yield f"{name}_kappa", (flagged, diseased)
 
 
 def _look_alikes(rows: list[PhotoRow], shown: set[Lesion], eye: Eye) -> Iterator[Observation]:

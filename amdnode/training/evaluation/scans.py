@@ -11,7 +11,7 @@ from amdnode.evidence import Analysis
 from amdnode.grading.eyes import Eye
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.referral import Referral
-from amdnode.images import Bearing, Declined, Kind, OctScan, Refusal
+from amdnode.images import Bearing, Declined, Kind, OctScan, Raster, Refusal
 from amdnode.lesions import DETACHMENT, DRUSEN
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
@@ -20,11 +20,13 @@ from amdnode.pictures import read_picture
 from amdnode.training import references
 from amdnode.training.evaluation.observations import (
     Observation,
+    Seen,
     chance,
-    dice_parts,
+    counted,
     drawn,
     graded_eye,
     outcomes,
+    outline_figures,
     overlaps,
 )
 from amdnode.training.tables import ScanRow
@@ -32,25 +34,33 @@ from amdnode.training.tables import ScanRow
 CLASSES = ("normal", "drusen", "wet")
 
 
-def observe_scan(rows: list[ScanRow], models: Models, protocol: Protocol) -> Iterator[Observation]:
-    rows = sorted(rows, key=lambda row: row.frame or 0)
+def see_scan(rows: list[ScanRow], models: Models, protocol: Protocol) -> Seen:
     frames = [read_picture(row.image, colour=False) for row in rows]
     if len({frame.shape for frame in frames}) > 1:
         raise UserError(f"The B-scans of volume {rows[0].volume} differ in size. Give each size its own volume.")
     analysis, declined = None, []
+    places = [row.across_mm for row in rows if row.across_mm is not None]
+    raster = Raster(tuple(place - places[0] for place in places)) if len(places) == len(rows) > 1 else None
     try:
-        analysis = analyse_scan(OctScan(frames, rows[0].eye), models, protocol.disc_diameter_um)
+        analysis = analyse_scan(
+            OctScan(frames, rows[0].eye, rows[0].spacing_mm, raster), models, protocol.disc_diameter_um
+        )
     except Refusal as refusal:
         declined.append(Declined("", refusal.reason, Bearing.COMPANION, Kind.OCT, rows[0].eye))
-    eye = graded_eye([analysis] if analysis else [], declined, protocol, None)
+    eye = graded_eye([analysis] if analysis else [], declined, protocol, rows[0].age)
 
-    by_figure = defaultdict(list)
+    outlined, errors = defaultdict(list), defaultdict(list)
     for index, row in enumerate(rows):
-        for name, counts in (*overlaps(row, frames[0].shape, analysis, index), *_layer_errors(row, analysis, index)):
-            by_figure[name].append(counts)
-    yield from ((name, np.array(counts).sum(axis=0)) for name, counts in by_figure.items())
-    yield from _drusen(rows, frames[0].shape, analysis)
-    yield from _diagnosis(next((row.diagnosis for row in rows if row.diagnosis), None), eye)
+        for name, counts in overlaps(row, frames[0].shape, analysis, index):
+            outlined[name].append(counts)
+        for name, parts in _layer_errors(row, analysis, index):
+            errors[name].append(parts)
+    observed: list[Observation] = [(name, np.array(parts).sum(axis=0)) for name, parts in errors.items()]
+    for name, own in outlined.items():
+        observed += outline_figures(name, np.sum(own, axis=0).tolist(), "percent", 100 / len(own) / frames[0].size)
+    observed += [*_thickness(rows, analysis), *_drusen(rows, frames[0].shape, analysis)]
+    observed += _diagnosis(next((row.diagnosis for row in rows if row.diagnosis), None), eye)
+    return Seen(eye, dict.fromkeys(rows, analysis) if analysis else {}, observed)
 
 
 def _expert_layer(row: ScanRow, name: str, columns: int) -> Floats | None:
@@ -72,14 +82,27 @@ def _layer_errors(row: ScanRow, analysis: Analysis | None, frame: int) -> Iterat
             yield f"{name}_error_px", (np.nansum(error), np.isfinite(error).sum())
 
 
+def _thickness(rows: list[ScanRow], analysis: Analysis | None) -> Iterator[Observation]:
+    """From the ILM to Bruch's membrane, wherever both amdnode and the expert traced the two."""
+    pairs = []
+    for row, found in zip(rows, () if not analysis or analysis.layers is None else analysis.layers, strict=False):
+        ilm, bm = (_expert_layer(row, name, found.shape[1]) for name in ("ilm", "bm"))
+        if ilm is not None and bm is not None:
+            both = np.column_stack([found[2] - found[0], bm - ilm])
+            pairs += both[np.isfinite(both).all(axis=1)].tolist()
+    if pairs:
+        yield "retina_thickness_px", np.mean(pairs, axis=0)
+
+
 def _drusen(rows: list[ScanRow], shape: tuple[int, ...], analysis: Analysis | None) -> Iterator[Observation]:
     """Layers do not tell drusen from detachments, so the two count together."""
     rpe, bm = ([_expert_layer(row, name, shape[1]) for row in rows] for name in ("rpe", "bm"))
     if all(line is not None for line in rpe + bm) and not any(4 in row.mask_values for row in rows):
         true = references.drusen_from_layers(np.array(rpe), np.array(bm), shape[0])
-        marked = drawn(analysis, (DRUSEN, DETACHMENT), slice(None)) & ~np.isnan(np.array(bm))[:, None]
-        yield "drusen_dice", dice_parts(marked, true)
-        yield "drusen_volume_error", (abs(int(marked.sum()) - int(true.sum())), true.sum())
+        marked = drawn(analysis, (DRUSEN.name, DETACHMENT.name), slice(None)) & ~np.isnan(np.array(bm))[:, None]
+        _, ours, theirs = counts = counted(marked, true)
+        yield from outline_figures("drusen", counts, "percent", 100 / true.size)
+        yield "drusen_volume_error", (abs(ours - theirs), theirs)
 
 
 def _diagnosis(diagnosis: str | None, eye: Eye) -> Iterator[Observation]:
@@ -90,6 +113,10 @@ def _diagnosis(diagnosis: str | None, eye: Eye) -> Iterator[Observation]:
         yield "amd_auc", (chance(eye, "amd"), diagnosis != "normal")
         yield "class_weighted_sensitivity", (called == diagnosis, 1)
         yield "class_weighted_specificity", [(diagnosis == name, called == name) for name in CLASSES]
+    if diagnosis in CLASSES and called:
+        yield "class_kappa", (CLASSES.index(called), CLASSES.index(diagnosis))
+    if diagnosis in ("normal", "no_dme", "dme"):
+        yield "oedema_auc", (chance(eye, "oedema"), diagnosis == "dme")
     if diagnosis in ("normal", "wet"):
         yield "wet_amd_auc", (chance(eye, "neovascular"), diagnosis == "wet")
         yield (
