@@ -18,10 +18,10 @@ from amdnode.nets.bundle import Attention, read_bundle
 from amdnode.nets.engine import Model
 from amdnode.oct import mounds
 from amdnode.oct.layers import trace
-from amdnode.training.evaluation.observations import dice_parts
+from amdnode.training.evaluation.observations import counted, dice_parts
 from amdnode.training.export import export
-from amdnode.training.figures import ratio
-from amdnode.training.fit import fit
+from amdnode.training.figures import ratio, value_of
+from amdnode.training.fit import Schedule, fit
 from amdnode.training.oct_labels import PRESENT, UNLABELLED
 from amdnode.training.oct_lesions import add_drusen, add_subretinal_fluid
 from amdnode.training.oct_segment import OctSegment
@@ -42,27 +42,29 @@ def score(model: Model, task: OctSegment) -> dict[str, float]:
         for name, error in (("ilm_error_px", errors[0]), ("bm_error_px", errors[2])):
             parts[name].append((np.nansum(error), np.isfinite(error).sum()))
         drawn = (found.fluid > 0) & (sample.fluid[0] != UNLABELLED)
-        parts["fluid_dice"].append(dice_parts(drawn, (sample.fluid == PRESENT).any(axis=0)))
+        parts["fluid_dice"].append(dice_parts(*counted(drawn, (sample.fluid == PRESENT).any(axis=0))))
     for healthy in map(task.labelled, task.canvases):
         sample = add_drusen(healthy, rng, smallest_px=5)
         found, rows = trace(sample.scan, maps), len(sample.scan)
         resting = mounds.resting_gap(found.gap)
         floor, height = found.lines[2] - resting, mounds.heights(found.gap[None], resting, mounds.ALONG_BSCANS)[0]
         true = between(sample.lines[1], healthy.lines[1], rows)
-        parts["added_drusen_dice"].append(dice_parts(between(floor - height, floor, rows), true))
+        parts["added_drusen_dice"].append(dice_parts(*counted(between(floor - height, floor, rows), true)))
         sample = add_subretinal_fluid(healthy, rng)
-        parts["added_fluid_dice"].append(dice_parts(trace(sample.scan, maps).fluid == 2, sample.fluid[1] == PRESENT))
-    return {name: round(ratio(np.array(rows)), 3) for name, rows in parts.items()} | {"core_ms": milliseconds}
+        counts = counted(trace(sample.scan, maps).fluid == 2, sample.fluid[1] == PRESENT)
+        parts["added_fluid_dice"].append(dice_parts(*counts))
+    return {name: round(value_of(ratio, rows), 3) for name, rows in parts.items()} | {"core_ms": milliseconds}
 
 
 def main(data: Path, work: Path) -> None:
     corpus = read_corpus(data)
     for attention in get_args(Attention):
         task = type("Variant", (OctSegment,), {"attention": attention})
-        net = fit(task(corpus.select("fit"), work / "cache"), STEPS, work / f"attention-{attention}.pt", lambda _: None)
+        schedule = Schedule.of(fitting := task(corpus.select("fit"), work / "cache"), STEPS)
+        net = fit(fitting, schedule, work / f"attention-{attention}.pt", lambda _: None)
         validation, folder = task(corpus.select("validation"), work / "cache"), work / f"attention-{attention}"
-        export(net, validation, STEPS, folder, iter)
-        print(json.dumps({"attention": attention, **score(Model(read_bundle(folder), threads=1), validation)}))
+        export(net, validation, schedule, list(validation.held_out()), folder, iter)
+        print(json.dumps({"attention": attention, **score(Model(read_bundle(folder)), validation)}))
 
 
 if __name__ == "__main__":

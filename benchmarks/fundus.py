@@ -19,7 +19,8 @@ from amdnode.images import Laterality, Photograph, Refusal
 from amdnode.nets.engine import Models
 from amdnode.pictures import read_picture
 from amdnode.training.augment import recompress
-from amdnode.training.evaluation.cases import evaluate_cases
+from amdnode.training.evaluation.cases import Case, run_cases
+from amdnode.training.evaluation.summary import by_dataset, tabulate
 from amdnode.training.figures import estimate, ratio
 from amdnode.training.tables import read_corpus
 
@@ -69,8 +70,8 @@ def main(folder: Path) -> None:
     figures = {name: estimate(ratio, found) for name, found in observed.items()}
 
     # Nearly all of ODIR's AMD, and few of its healthy eyes, are in these patients; among them the source is no clue.
-    early = [[row] for row in corpus.photos if row.dataset == "odir" and int(row.patient) < 2000]
-    found = evaluate_cases(track("ODIR below 2000", early), models, shipped_protocol())
+    early = [Case([row]) for row in corpus.photos if row.dataset == "odir" and int(row.patient) < 2000]
+    found = tabulate(list(run_cases(early, models, shipped_protocol())), by_dataset)
     figures["AMD AUC, ODIR patients below 2000"] = found["odir"]["amd_auc"]
     figures["Abstained, ODIR patients below 2000"] = found["odir"]["abstained"]
     print(json.dumps({name: figure and asdict(figure) for name, figure in figures.items()}, indent=1))

@@ -23,8 +23,8 @@ from amdnode.oct.levels import standardise
 from amdnode.pictures import read_picture
 from amdnode.revision import Order
 from amdnode.training import references
-from amdnode.training.evaluation.observations import dice_parts
-from amdnode.training.figures import estimate, ratio
+from amdnode.training.evaluation.observations import counted, dice_parts
+from amdnode.training.figures import estimate, ratio, value_of
 from amdnode.training.oct_faults import FAULTS, spoil
 from amdnode.training.tables import read_corpus
 from tests import factory
@@ -94,7 +94,8 @@ def peer(bonn, file):
     expert = {name: np.array([references.layer(row, name) for row in bonn]) for name in ("rpe", "bm")}
     drawn, true = (references.drusen_from_layers(one["rpe"], one["bm"], 496) for one in (theirs, expert))
     errors = {f"{name}_error_px": float(np.nanmean(np.abs(theirs[name] - line))) for name, line in expert.items()}
-    return errors | {"drusen_dice": ratio(np.array([dice_parts(drawn, true)])), "volume": drawn.sum() / true.sum() - 1}
+    dice = value_of(ratio, [dice_parts(*counted(drawn, true))])
+    return errors | {"drusen_dice": dice, "volume": drawn.sum() / true.sum() - 1}
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ import numpy as np
 from eyeseg.models.utils import load_model, preprocess
 
 model, _ = load_model("2c41ukad", (512, 512, 1))
-frames = np.load(sys.argv[1])
-model.predict(preprocess(frames[0], 512, "spectralis"), verbose=0)
-started = time.perf_counter()
-layers = np.stack([model.predict(preprocess(frame, 512, "spectralis"), verbose=0)[0] for frame in frames])
-np.savez(sys.argv[2], bm=layers[..., 0], rpe=layers[..., 1], seconds=time.perf_counter() - started)
+frames, layers, times = np.load(sys.argv[1]), [], []
+for frame in [frames[0], *frames]:  # the first is a warm-up
+    layers.append(model.predict(preprocess(frame, 512, "spectralis"), verbose=0)[0])
+    times.append(time.perf_counter())
+traced = np.stack(layers[1:])
+np.savez(sys.argv[2], bm=traced[..., 0], rpe=traced[..., 1], seconds=np.diff(times))
