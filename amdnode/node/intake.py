@@ -1,8 +1,8 @@
 """The one way in, for C-STORE, C-GET and STOW-RS alike. An object counts as taken only once it is on the disk."""
 
+import random
 import shutil
 import sqlite3
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from amdnode.node.spool import INCOMING, SPOOL
 log = structlog.get_logger()
 STORED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _MOST_LETTERS = 256
+_NAMES = random.Random()  # seeded by the system; each further call to it would hand the interpreter to another thread
 # Through the ORM these take several times as long as the disk does.
 _STUDY = f"""
 INSERT INTO studies (
@@ -48,10 +49,15 @@ _EVENT = "INSERT INTO events (action, time, who, study_uid, object_uid) VALUES (
 class Receipt:
     status: int
     instance: Instance | None = None
+    spooled: bool = False  # the file has moved
 
 
 def new_path(config: Config) -> Path:
-    return config.data_dir / INCOMING / uuid.uuid4().hex
+    return config.data_dir.joinpath(INCOMING, _new_name())
+
+
+def _new_name() -> str:
+    return f"{_NAMES.getrandbits(128):032x}.dcm"
 
 
 def is_short_of_space(config: Config) -> bool:
@@ -84,13 +90,13 @@ def receive(
         log.exception("object not stored", sender=sender)
         return Receipt(OUT_OF_RESOURCES)
     log.info("received", sender=sender, study=instance.study_uid, instance=instance.uid)
-    return Receipt(STORED, instance)
+    return Receipt(STORED, instance, spooled=True)
 
 
 def store(ledger: Ledger, instance: Instance, sender: str, *, backfill: bool = False) -> None:
     """On return the file is on the disk and in the ledger. No name comes from the sender."""
-    name = f"{SPOOL}/{uuid.uuid4().hex}.dcm"
-    path = instance.path.rename(ledger.data_dir / name)
+    name, folder = f"{SPOOL}/{_new_name()}", ledger.data_dir / SPOOL
+    instance.path.rename(path := ledger.data_dir / name)
     sync(path)
     uid, study_uid, header, taken = instance.uid, instance.study_uid, instance.header, instance.taken
     patient_id, statement = text(header, "PatientID"), _STUDY_OF_EYE if claims_eye(instance) else _STUDY
@@ -105,5 +111,5 @@ def store(ledger: Ledger, instance: Instance, sender: str, *, backfill: bool = F
         connection.execute(_EVENT, (now, sender, study_uid, uid))
         return superseded and superseded[0]
 
-    if superseded := ledger.write_together(enter, path.parent):
+    if superseded := ledger.write_together(enter, folder):
         (ledger.data_dir / superseded).unlink(missing_ok=True)

@@ -150,16 +150,19 @@ class Listener:
     def _store(self, line: Line, request: Request) -> int:
         config, sender = self.config, line.association.requestor.ae_title
         path = intake.new_path(config)
-        self._arriving[path] = self._ledger.clock()
+        self._arriving[path], spooled = self._ledger.clock(), False
         try:
             head = line.receive(request, path, MOST_FILE_BYTES), request.syntax
             backfill = request.mover == (config.listener.ae_title, BACKFILL_MESSAGE_ID)
-            return intake.receive(self._ledger, config, path, sender, head, backfill=backfill).status
+            receipt = intake.receive(self._ledger, config, path, sender, head, backfill=backfill)
+            spooled = receipt.spooled
+            return receipt.status
         except OSError:
             log.exception("object not stored", sender=sender)
             return intake.OUT_OF_RESOURCES
         finally:
-            path.unlink(missing_ok=True)
+            if not spooled:
+                path.unlink(missing_ok=True)
             del self._arriving[path]
 
 

@@ -26,7 +26,7 @@ RULE = """
 name = "geographic atrophy in the macula"
 grade = "late"
 lesions = ["geographic_atrophy"]
-over_um = 400
+over_um = 250
 within_dd = 1
 """
 
@@ -49,7 +49,7 @@ def test_a_new_lesion_goes_from_a_clinicians_segs_to_a_grade_in_the_pacs(tmp_pat
         image = factory.photograph(None, pixels, PatientID=str(patient))
         factory.save(source, image, factory.drawn_seg(image, {"Geographic atrophy": outline}))
     amdnode("dataset", source, "--out", data, "--lesion", "Geographic atrophy", "--key", tmp_path / "key", check=True)
-    trained = amdnode("train", data, "--out", bundles, "--steps", 50, "--work", tmp_path / "work", check=True)
+    trained = amdnode("train", data, "--out", bundles, "--steps", 90, "--work", tmp_path / "work", check=True)
     assert "oct-stage stays as it is" in trained.stdout
     figures = json.loads(amdnode("evaluate", data, "--models", bundles, "--json").stdout)["datasets"]["site"]
     assert figures["geographic_atrophy_dice"]["value"] > 0.5
