@@ -51,7 +51,9 @@ def load_protocol(folder: Path | None, models_dir: Path | None = None) -> Protoc
     checksum = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
     settings["identity"] = f"{'; '.join(titles)}; sha256:{checksum[:16]}"
     try:
-        protocol = Protocol.model_validate(settings, context=site_lesion_names(models_dir) if models_dir else ())
+        protocol = Protocol.model_validate(
+            settings, context=site_lesion_names(models_dir) if folder and models_dir else ()
+        )
     except ValidationError as error:
         raise UserError(_explain(error.errors()[0], origins, files["general.toml"])) from None
     _check_names(protocol, origins)
