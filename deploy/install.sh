@@ -59,7 +59,7 @@ package=("$here/..[cluster]")
 "$release/bin/pip" install --quiet --disable-pip-version-check --constraint "$here/constraints.txt" "${package[@]}"
 as_service=()
 [[ $root ]] || as_service=(runuser -u amdnode --)
-(cd / && "${as_service[@]}" "$release/bin/python" -c 'from amdnode.nets.engine import Models; Models().compile_all()') ||
+(cd / && "${as_service[@]}" "$release/bin/python" -c 'from amdnode.nets.engine import Models; Models().load()') ||
     fail "the new environment does not run as the service's user, so nothing was changed. Is $python outside a home folder?"
 [[ -e $config ]] || "$release/bin/amdnode" init "$config" >/dev/null
 "$release/bin/python" -c 'import pathlib, sys, amdnode.config as c; c.load_config(pathlib.Path(sys.argv[1]))' "$config" ||
