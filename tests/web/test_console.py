@@ -6,6 +6,7 @@ from io import BytesIO
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 from pydicom import uid
 
@@ -80,11 +81,11 @@ def test_a_grader_and_an_operator_can_do_their_work(node):
         page.get_by_role("link", name="1.2/../&x").first.click()
         page.get_by_text("Not graded").first.wait_for()
         page.get_by_role("link", name="Grader's list").click()
-        assert page.locator(".chip").all_inner_texts() == ["urgent", "review"]
+        expect(page.locator(".chip")).to_have_text(["urgent", "review"], timeout=30_000)
         page.get_by_role("link", name=NAME).click()
 
         page.get_by_text("6 of 11").wait_for()
-        assert yellow() > 100
+        wait_for(lambda: yellow() > 100)
         page.get_by_label("Pigment epithelial detachment").uncheck()
         assert yellow() == 0
         page.get_by_label("Pigment epithelial detachment").check()
@@ -100,7 +101,7 @@ def test_a_grader_and_an_operator_can_do_their_work(node):
 
         page.get_by_role("button", name="Acknowledge").click()
         page.wait_for_url("**/list")
-        assert page.locator(".chip").all_inner_texts() == ["review"]
+        expect(page.locator(".chip")).to_have_text(["review"], timeout=30_000)
     assert (complaints, [url for url in asked if not url.startswith(node.url)]) == ([], [])
     assert metrics(node)["oldest_unacknowledged_urgent_seconds",] == 0
     actions = {line.split(",")[1] for line in node.command("audit", WET.StudyInstanceUID).stdout.splitlines()[1:]}
