@@ -11,6 +11,7 @@ from amdnode.arrays import Mask, Pixels
 from amdnode.errors import UserError
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
+_MOST_PAINTED = 0.5  # more is a white ground, or the photograph itself under the outline
 
 
 def read_picture(path: Path, *, colour: bool) -> Pixels:
@@ -23,7 +24,10 @@ def read_mask(path: Path) -> Mask:
     picture = np.atleast_3d(_read(path, cv2.IMREAD_UNCHANGED))
     transparent = picture.shape[2] == 4 and not picture[..., 3].all()
     paint = picture[..., 3] if transparent else picture[..., :3].max(axis=2)
-    return paint > paint.max() / 2
+    painted = paint > paint.max() / 2
+    if np.mean(paint > paint.max() / 10) > _MOST_PAINTED:
+        raise UserError(f"{path} is mostly painted. Save the outline alone, filled in, on black or on a clear ground.")
+    return painted
 
 
 def write_png(path: Path, pixels: Pixels) -> None:

@@ -15,6 +15,7 @@ from skimage import data
 
 from amdnode.demo import dicom, phantom
 from amdnode.evidence import SIGNS, Call, Quality, Reading, Score
+from amdnode.fundus.field import find_field
 from amdnode.history import Patient, Record, Visit
 from amdnode.images import Kind
 from amdnode.ingest.study import StudyReader
@@ -164,6 +165,21 @@ def painted(side="L", dark=(), yellow=()):
     return np.clip(pixels, 0, 255).astype(np.uint8)
 
 
+def with_atrophy(pixels, rng, tint=(0.14, 0.32, 0.3)):
+    """One to three merging pale lobes near the middle, with choroidal vessels showing through; and their outline."""
+    field, shape = find_field(pixels), pixels.shape[:2]
+    size, patch, vessels = field.diameter_px, np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+    centre = np.array(shape[::-1]) / 2 + size * rng.uniform(-0.07, 0.07, 2)
+    for _ in range(rng.integers(1, 4)):
+        lobe = centre + size * rng.uniform(-0.04, 0.04, 2), size * rng.uniform(0.05, 0.13, 2), rng.uniform(0, 180)
+        cv2.ellipse(patch, lobe, 1, -1)
+    for _ in range(14):
+        course = centre + size * (rng.uniform(-0.1, 0.1, 2) + rng.normal(0, 0.015, (6, 2)).cumsum(axis=0))
+        cv2.polylines(vessels, [course.astype(np.int32)], False, 1, max(1, round(size / 250)))
+    share = cv2.GaussianBlur(patch * (1 - 0.6 * vessels), (0, 0), size / 450)[..., None] * rng.uniform(0.6, 1.2)
+    return np.clip(pixels * (1 + share * tint), 0, 255).astype(np.uint8), patch > 0
+
+
 def reading(kind=Kind.PHOTOGRAPH, side="R", present=(), unsure=(), **changes):
     calls = dict.fromkeys(SIGNS[kind], Call.ABSENT) | dict.fromkeys(unsure, Call.UNSURE)
     calls |= dict.fromkeys(present, Call.PRESENT)
@@ -189,7 +205,7 @@ def content(report):
     return groups
 
 
-def drawn_seg(image, masks, algorithm="MANUAL", frame=None, **attributes):
+def drawn_seg(image, masks, algorithm="MANUAL", frame=None, kind="BINARY", **attributes):
     """As a viewer saves it: masks by label, on one frame of the image."""
     source = item(SOPClassUID=uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage, NumberOfFrames=1, Modality="OT")
     for keyword in (
@@ -211,7 +227,7 @@ def drawn_seg(image, masks, algorithm="MANUAL", frame=None, **attributes):
         for number, label in enumerate(masks, 1)
     ]
     planes = np.stack(list(masks.values()), axis=-1)[None].astype(np.uint8)
-    seg = hd.seg.Segmentation([source], planes, "BINARY", segments, new_uid(), 1, new_uid(), 1, "Viewer", "V", "1", "1")
+    seg = hd.seg.Segmentation([source], planes, kind, segments, new_uid(), 1, new_uid(), 1, "Viewer", "V", "1", "1")
     for groups in seg.PerFrameFunctionalGroupsSequence if frame else ():
         groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber = frame
     seg.update(attributes)

@@ -151,6 +151,22 @@ def test_only_what_a_person_drew_or_corrected_becomes_a_mask(site, models, tmp_p
     assert any("Segment 3" in note for note in account.notes)
 
 
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+def test_each_kind_of_seg_gives_the_same_mask(site, kind):
+    image, masks = factory.photograph("L", real(0)), [disc(real(0).shape, x, 250) for x in (150, 300)]
+    corpus, _ = site(image, factory.drawn_seg(image, dict(zip(("MA", "Drusen"), masks, strict=True)), kind=kind))
+    assert np.array_equal(read_picture(corpus.photos[0].mask, colour=False), masks[0] + 6 * masks[1])
+
+
+@pytest.mark.parametrize("ground", ["white", "photograph"])
+def test_a_mask_on_another_ground_than_black_is_refused(site, tmp_path, ground):
+    write_png(tmp_path / "in/a.png", real(0))
+    picture = real(0).copy() if ground == "photograph" else np.full_like(real(0), 255)
+    write_png(tmp_path / "in/mask.png", cv2.circle(picture, (250, 250), 20, (255, 0, 0), -1))
+    with pytest.raises(UserError, match="mostly painted"):
+        site(table="image,patient,drusen\na.png,1,mask.png")
+
+
 def test_amdnodes_own_seg_alone_labels_nothing(site, models, tmp_path):
     image = factory.scan()
     results = pipeline.analyze(factory.save(tmp_path, image), models).objects
