@@ -1,8 +1,6 @@
 """The lesions that amdnode outlines, and the measurements that photographs and OCT share."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import cycle
 
 import numpy as np
 from scipy import ndimage
@@ -35,9 +33,9 @@ LESIONS = (*PHOTOGRAPH_LESIONS, DETACHMENT, *FLUIDS, SUSPICIOUS)
 _SITE_RGB = ((255, 0, 255), (0, 255, 150), (255, 170, 220), (150, 190, 255), (0, 100, 0), (190, 255, 255))
 
 
-def site_lesions(labels: Mapping[str, str]) -> list[Lesion]:
-    """The kinds that a site has taught the photographs' segmenter, from their names and labels."""
-    return [Lesion(name, label, None, rgb) for (name, label), rgb in zip(labels.items(), cycle(_SITE_RGB))]
+def site_lesion(number: int, name: str, label: str) -> Lesion:
+    """A kind that a site has added, from its place among those."""
+    return Lesion(name, label, None, _SITE_RGB[number % len(_SITE_RGB)])
 
 
 @dataclass(frozen=True)

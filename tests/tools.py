@@ -25,7 +25,7 @@ def shared(name):
 
 
 def run(*command, **options):
-    return subprocess.run([*map(str, command)], capture_output=True, text=True, errors="replace", **options)
+    return subprocess.run([*map(str, command)], text=True, errors="replace", **{"capture_output": True} | options)
 
 
 def amdnode(*arguments, **options):

@@ -19,7 +19,7 @@ def train(
 ) -> None:
     """Fine-tune, calibrate and export the models on a labelled folder's train split."""
     from amdnode.cli.display import progress, say, show_table, track
-    from amdnode.nets.bundle import copy_bundle, read_bundle, shipped_models
+    from amdnode.nets.bundle import NAMES, SITE, copy_bundle, read_bundle, shipped_models
     from amdnode.training.recipes import TASKS
     from amdnode.training.tables import read_corpus
     from amdnode.training.task import TooFewLabels
@@ -38,7 +38,7 @@ def train(
 
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
     course, trained = Course(corpus, None if from_scratch else origin, out, work, steps), False
-    for name in (name for name in TASKS if not model or name in model):
+    for name in (name for name in TASKS if name in (model or (*NAMES, *[SITE] * bool(corpus.lesions)))):
         try:
             metadata = course.train(name, partial(progress, f"Training {name}"), partial(track, f"Validating {name}"))
         except TooFewLabels as problem:
@@ -58,8 +58,9 @@ def train(
             say(f"Only {', '.join(only)} had enough validation labels. The other outputs of {name} are unchanged.")
     if not trained:
         raise UserError("No model could be trained on this folder.")
-    for name in (name for name in TASKS if not (out / name).exists()):
-        copy_bundle(read_bundle((origin if (origin / name).is_dir() else shipped_models()) / name), out / name)
+    for folder in (folder / name for name in TASKS for folder in (origin, shipped_models())):
+        if folder.is_dir() and not (out / folder.name).exists():
+            copy_bundle(read_bundle(folder), out / folder.name)
     say(
         f"Before you serve them: amdnode evaluate {data} --models {out} --against {start or 'shipped'} --out evaluation"
     )

@@ -1,6 +1,6 @@
 """Outlines lesions at two scales, and cuts the outlines into separate marks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -13,7 +13,7 @@ from scipy.special import expit
 from amdnode.arrays import Floats, Mask, Pixels, Point, resize
 from amdnode.evidence import Landmarks
 from amdnode.fundus.field import COARSE_SIDE, FINE_SIDE, Field, enhance, interior
-from amdnode.lesions import COTTON_WOOL_SPOT, DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, Lesion, site_lesions
+from amdnode.lesions import COTTON_WOOL_SPOT, DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, Lesion, site_lesion
 from amdnode.nets.engine import Model
 
 NOWHERE = -12  # the logit where no lesion can be
@@ -54,8 +54,14 @@ class Mark:
         return float(x), float(y)
 
 
+def added_lesions(models: Sequence[Model]) -> dict[Lesion, float]:
+    """The site's own kinds, each with the least share of the view that a mark must cover."""
+    added = (item for model in models for item in model.bundle.metadata.site_lesions.items())
+    return {site_lesion(number, name, own.label): own.least_share for number, (name, own) in enumerate(added)}
+
+
 def lesion_logits(
-    crop: Pixels, field: Field, coarse: Pixels, landmarks: Landmarks, model: Model
+    crop: Pixels, field: Field, coarse: Pixels, landmarks: Landmarks, models: Sequence[Model]
 ) -> dict[Lesion, Floats]:
     """A map for each lesion, on the fine view if the photograph has the detail. `coarse` is the enhanced view."""
     side = FINE_SIDE if field.diameter_px >= _FINE_FROM_PX else COARSE_SIDE
@@ -69,11 +75,12 @@ def lesion_logits(
         margins = (rows.start, len(enhanced) - rows.stop, 0, 0)
         return {
             name: cv2.copyMakeBorder(faced(plane), *margins, cv2.BORDER_CONSTANT, value=NOWHERE)
+            for model in models
             for name, plane in model.maps(faced(enhanced[rows])).items()
         }
 
     view, wide = field.view(crop, side), maps(coarse)
-    shares = _FINE_SHARE | dict.fromkeys(site_lesions(model.bundle.metadata.site_lesions), _SITE_FINE_SHARE)
+    shares = _FINE_SHARE | dict.fromkeys(added_lesions(models), _SITE_FINE_SHARE)
     logits = {lesion: resize(wide[lesion.name], side, side) for lesion in shares}
     if side == FINE_SIDE:
         fine = maps(enhance(view))
@@ -89,14 +96,15 @@ def lesion_logits(
     return logits
 
 
-def find_marks(logits: dict[Lesion, Floats]) -> list[Mark]:
+def find_marks(logits: dict[Lesion, Floats], added: Mapping[Lesion, float]) -> list[Mark]:
     marks = []
-    for lesions in (*_LOOK_ALIKE, *((lesion,) for lesion in logits if lesion not in _FINE_SHARE)):
+    for lesions in (*_LOOK_ALIKE, *((lesion,) for lesion in added)):
         likeliest = reduce(np.maximum, (logits[lesion] for lesion in lesions))
+        smallest_px = max(_SMALLEST_PX, added.get(lesions[0], 0) * likeliest.size)
         for threshold in (0, _FAINT_LOGIT):
             for box, mask in _regions(likeliest > threshold):
                 peak = float(likeliest[box][mask].max())
-                if mask.sum() >= _SMALLEST_PX and (peak > 0) == (threshold == 0):
+                if mask.sum() >= smallest_px and (peak > 0) == (threshold == 0):
                     lesion = lesions[np.argmax([expit(logits[one][box][mask]).sum() for one in lesions])]
                     ambiguous = lesion in RIVALS and logits[RIVALS[lesion]][box][mask].max() > _FAINT_LOGIT
                     marks.append(Mark(lesion, float(expit(peak)), box, mask, bool(ambiguous)))

@@ -10,9 +10,10 @@ from amdnode.evidence import Landmarks, Score
 from amdnode.fundus.field import COARSE_SIDE, QUALITY_SIDE, STAGE_SIDE, Field, enhance, find_field
 from amdnode.fundus.landmarks import find_landmarks
 from amdnode.fundus.quality import refuse_other_pictures
-from amdnode.fundus.segmentation import Mark, find_marks, lesion_logits
+from amdnode.fundus.segmentation import Mark, added_lesions, find_marks, lesion_logits
 from amdnode.images import Laterality, Photograph
 from amdnode.lesions import Lesion
+from amdnode.nets.bundle import SITE
 from amdnode.nets.engine import Model
 
 
@@ -52,7 +53,8 @@ def survey_with_logits(photograph: Photograph, models: Mapping[str, Model]) -> t
     refuse_other_pictures(checks)
     coarse = enhance(view := field.view(crop, COARSE_SIDE))
     landmarks = find_landmarks(coarse, field, models["fundus-landmarks"], left_eye=checks["left"].chance > 0.5)
-    logits = lesion_logits(crop, field, coarse, landmarks, models["fundus-segment"])
+    segmenters = [models[name] for name in ("fundus-segment", SITE) if name in models]
+    logits = lesion_logits(crop, field, coarse, landmarks, segmenters)
     survey = Survey(
         pixels.shape[:2],
         photograph.laterality,
@@ -61,7 +63,7 @@ def survey_with_logits(photograph: Photograph, models: Mapping[str, Model]) -> t
         checks,
         landmarks,
         len(next(iter(logits.values()))),
-        find_marks(logits),
+        find_marks(logits, added_lesions(segmenters)),
         view,
         enhance(field.view(crop, STAGE_SIDE)),
     )

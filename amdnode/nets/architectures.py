@@ -13,11 +13,12 @@ from safetensors.torch import load_file
 from torch import nn
 
 from amdnode.nets.attention import after_stage
-from amdnode.nets.bundle import Attention
+from amdnode.nets.bundle import SITE, Attention
 
 _EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"
 _RESNET = "timm/resnet18.a1_in1k"
 _UNET_BLOCKS = {"fundus-landmarks": (1, 1, 1, 1), "fundus-segment": (1, 2, 1), "oct-segment": (1, 1, 1, 1)}
+_UNET_BLOCKS[SITE] = _UNET_BLOCKS["fundus-segment"]  # whose weights it starts from
 _NOTHING_HERE = -4  # lesions are rare: starting from this logit saves the first few hundred steps
 _FROZEN_STAGES = 2
 _FIRST_BLOCK = {"conv_dw": "_depthwise_conv", "bn1": "_bn1", "conv_pw": "_project_conv", "bn2": "_bn2"}

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from amdnode.errors import UserError
 
 NAMES = ("fundus-landmarks", "fundus-quality", "fundus-segment", "fundus-stage", "oct-segment", "oct-stage")
+SITE = "fundus-site"  # a further bundle, only where a site has added lesions
 METADATA = "configs/metadata.json"
 ONNX = "models/model.onnx"
 WEIGHTS = "models/model.safetensors"
@@ -32,12 +33,17 @@ class Calibration(BaseModel, frozen=True):
         return self.slope * logit + self.offset + sum(load[name] * w for name, w in self.lesion_weights.items())
 
 
+class AddedLesion(BaseModel, frozen=True):
+    label: str
+    least_share: float  # of the square around the field: an outline far smaller than any that was taught is noise
+
+
 class Metadata(BaseModel, frozen=True):
     name: str
     version: str
     input_shape: tuple[int, int, int]
     outputs: tuple[str, ...]
-    site_lesions: dict[str, str] = {}  # the label of each output that a site added
+    site_lesions: dict[str, AddedLesion] = {}  # by output
     # If given, the logits are averaged with the mirror image's; -1 marks an output that mirroring reverses.
     mirror_signs: tuple[int, ...] = ()
     calibration: dict[str, Calibration]
@@ -92,8 +98,9 @@ def copy_bundle(bundle: Bundle, folder: Path) -> None:
 
 
 def site_lesion_names(folder: Path) -> list[str]:
-    return list(read_bundle(folder / "fundus-segment").metadata.site_lesions)
+    return list(read_bundle(folder / SITE).metadata.site_lesions) if (folder / SITE).exists() else []
 
 
 def read_bundles(folder: Path | None = None) -> dict[str, Bundle]:
-    return {name: read_bundle((folder or shipped_models()) / name) for name in NAMES}
+    folder = folder or shipped_models()
+    return {name: read_bundle(folder / name) for name in (*NAMES, *[SITE] * (folder / SITE).exists())}

@@ -5,25 +5,37 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from amdnode.arrays import Floats, Mask
-from amdnode.errors import UserError
 from amdnode.nets.bundle import Calibration
-from amdnode.training.task import Aim
+from amdnode.training.task import Aim, TooFewLabels
+
+ENOUGH_SICK = 30  # fewer cannot show that a higher threshold is safe
 
 
-def calibrate(logits: Floats, loads: Floats, positive: Mask, aim: Aim, name: str) -> Calibration:
-    """Logistic regression on the logit and the lesion loads, a column for each of the aim's; then the band's edges."""
+def calibrate(
+    logits: Floats, loads: Floats, positive: Mask, aim: Aim, name: str, former_margins: Floats | None = None
+) -> Calibration:
+    """Logistic regression on the logit and the lesion loads, a column for each of the aim's; then the band's edges.
+
+    `former_margins` say how far each image lay above the starting model's threshold, in log odds.
+    """
     if positive.all() or not positive.any():
-        raise UserError(f"{name}: the validation patients need both positive and negative labels. Add more patients.")
+        raise TooFewLabels(
+            f"{name}: the validation patients need both positive and negative labels. Add more patients."
+        )
     evidence = np.column_stack([logits, loads]).astype(float)
     fit = LogisticRegression().fit(evidence, positive)
     while (fit.coef_[0, 1:] < 0).any():  # a lesion must never make an eye look healthier
         evidence[:, 1 + fit.coef_[0, 1:].argmin()] = 0
         fit.fit(evidence, positive)
+    if fit.coef_[0, 0] <= 0:  # the sickest eyes would get the lowest scores
+        raise TooFewLabels(f"{name}: the sick validation images score no higher than the others. Check their labels.")
     odds = fit.decision_function(evidence)
     sensitive = min(float(np.quantile(odds[positive], 1 - aim.sensitivity)), 0)  # "more likely than not" is not absent
     specific = float(np.quantile(odds[~positive], aim.specificity))
     # Where the classes lie apart the edges cross; the half of the gap nearer the positives is then the band.
     low, high = min(sensitive, (sensitive + specific) / 2), max(sensitive, specific)
+    if former_margins is not None and positive.sum() < ENOUGH_SICK:
+        low = min(low, float(odds.mean() - former_margins.mean() * odds.std() / former_margins.std()))
     if (share_below := (odds < low).mean() + aim.doubt) < 1:
         high = float(np.clip(np.quantile(odds, share_below), low, high))
     slope, *weights = fit.coef_[0].tolist()

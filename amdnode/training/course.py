@@ -6,12 +6,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from amdnode.errors import UserError
-from amdnode.nets.bundle import Metadata, read_bundle, shipped_models
-from amdnode.pictures import read_picture
+from amdnode.nets.bundle import SITE, Bundle, Metadata, read_bundle, shipped_models
 from amdnode.training.export import Track, export
 from amdnode.training.fit import Schedule, fit
 from amdnode.training.recipes import TASKS
@@ -32,25 +31,31 @@ class Course:
     def train(
         self, name: str, progress: Callable[[int], AbstractContextManager[Callable[[int], None]]], track: Track
     ) -> Metadata:
-        start = read_bundle(self.start / name) if self.start else None
+        start = self._start_of(name)
         others = (self.out, self.start or shipped_models())
         fitting, validation = (
-            TASKS[name](self.corpus.select(part), self.work / "cache", others, start) for part in ("fit", "validation")
+            TASKS[name](part, self.work / "cache", others, start) for part in TASKS[name].parts(self.corpus)
         )
         if not fitting.has_labels:
             raise TooFewLabels(f"The train split has no labels for {name}.")
-        _require_outlines(fitting)
         if not (examples := list(track(validation.held_out()))) and fitting.aims:  # a segmenter needs no calibration
             raise TooFewLabels(f"No validation patient has the labels that {name} needs. Add more patients.")
         schedule = Schedule.of(fitting, self.steps, _tunable(validation, examples))
         with progress(schedule.steps) as update:
             net = fit(fitting, schedule, self.work / f"{name}-{_fingerprint(fitting, schedule)}.pt", update)
         # A bundle in use is replaced only by a whole one.
-        shutil.rmtree(unfinished := self.out / f".{name}", ignore_errors=True)
-        metadata = export(net, fitting, schedule, examples, unfinished, track)
-        shutil.rmtree(self.out / name, ignore_errors=True)
-        unfinished.rename(self.out / name)
+        self.out.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".", dir=self.out) as unfinished:
+            metadata = export(net, fitting, schedule, examples, Path(unfinished, name), track)
+            shutil.rmtree(self.out / name, ignore_errors=True)
+            Path(unfinished, name).rename(self.out / name)
         return metadata
+
+    def _start_of(self, name: str) -> Bundle | None:
+        if not self.start:
+            return None
+        is_new = name == SITE and not (self.start / name).exists()
+        return read_bundle(self.start / ("fundus-segment" if is_new else name))
 
 
 def _tunable(task: Task, examples: list[Example]) -> tuple[str, ...]:
@@ -63,16 +68,6 @@ def _tunable(task: Task, examples: list[Example]) -> tuple[str, ...]:
         needs = f"at least {LEAST_TO_CALIBRATE} with and {LEAST_TO_CALIBRATE} without a finding"
         raise TooFewLabels(f"{task.name} cannot be calibrated: the validation images need {needs}. Add more patients.")
     return () if enough.all() else tuple(name for name, fits in zip(task.outputs, enough, strict=True) if fits)
-
-
-def _require_outlines(task: Task) -> None:
-    """A lesion that was never shown would be reported as absent in every eye."""
-    for lesion in (lesion for lesion in task.corpus.lesions if lesion.name in task.site_lesions):
-        masks = (row.mask for row in task.corpus.photos if row.mask and lesion.value in row.mask_values)
-        if not any((read_picture(mask, colour=False) == lesion.value).any() for mask in masks):
-            raise UserError(
-                f"No photograph to fit on has an outline of {lesion.name}. Add some, or take it out of lesions.csv."
-            )
 
 
 def _fingerprint(task: Task, schedule: Schedule) -> str:

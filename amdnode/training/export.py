@@ -9,13 +9,15 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 from safetensors.torch import save
+from scipy.special import logit
 
 from amdnode import __version__
 from amdnode.arrays import Floats
+from amdnode.errors import UserError
 from amdnode.nets.architectures import Net
 from amdnode.nets.bundle import METADATA, ONNX, WEIGHTS, Calibration, Metadata, checksum, write_metadata
 from amdnode.nets.compiled import Compiled
-from amdnode.nets.engine import run_network
+from amdnode.nets.engine import Model, run_network
 from amdnode.oct.layers import find_lines
 from amdnode.training.calibrate import calibrate
 from amdnode.training.figures import auc
@@ -24,6 +26,8 @@ from amdnode.training.onnx_file import to_onnx
 from amdnode.training.task import Example, Task
 
 _RANGE_EXAMPLES, _DRAWN_EXAMPLES = 16, 64
+LEAST_NEW_DICE = 0.25
+Figures: TypeAlias = dict[str, dict[str, float]]  # by output, then by name
 Track: TypeAlias = Callable[[Iterable[Example]], Iterable[Example]]
 
 
@@ -41,27 +45,16 @@ def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], fo
 
     network = Compiled(folder / ONNX, threads=0)
     logits = (run_network(network, example.image, task.mirror_signs) for example in track(examples))
-    calibration, validation = {}, {}
     if task.aims:
-        for name, column in zip(task.outputs, np.stack(list(logits)).T, strict=True):
-            if task.start and schedule.only and name not in schedule.only:
-                calibration[name] = task.start.metadata.calibration[name]  # that output has not changed
-            else:
-                calibration[name], validation[name] = _calibrate_output(task, name, column, examples)
-    elif examples:
-        parts = np.sum(
-            [_agreement(maps, one.target, task.lines) for maps, one in zip(logits, examples, strict=True)], 0
-        )
-        for index, (name, (amount, size)) in enumerate(zip(task.outputs, parts, strict=True)):
-            if size:
-                validation[name] = {"error_px" if index < task.lines else "dice": round(float(amount / size), 4)}
-
+        calibration, validation = _calibrated(task, schedule, np.stack(list(logits)), examples)
+    else:
+        calibration, validation = {}, _measured(task, logits, examples)
     metadata = Metadata(
         name=task.name,
         version=__version__,
         input_shape=task.input_shape,
         outputs=task.outputs,
-        site_lesions=task.site_lesions,
+        site_lesions=task.site_lesions(),
         mirror_signs=task.mirror_signs,
         calibration=calibration,
         sha256={name: checksum(folder / name) for name in (ONNX, WEIGHTS)},
@@ -72,17 +65,51 @@ def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], fo
     return metadata
 
 
-def _calibrate_output(
-    task: Task, name: str, logits: Floats, examples: list[Example]
-) -> tuple[Calibration, dict[str, float]]:
-    aim, target = task.aims[name], np.array([example.target[task.outputs.index(name)] for example in examples])
-    known = np.isin(target, (0, 1))
-    logits, positive, loads = logits[known], target[known] == 1, [one.load for one in compress(examples, known)]
-    table = np.array([[load[lesion] for lesion in aim.lesions] for load in loads])
-    fitted = calibrate(logits, table, positive, aim, f"{task.name}, {name}")
-    odds = np.array(list(map(fitted.log_odds, logits, loads)))
-    counts = {"positives": int(positive.sum()), "negatives": int((~positive).sum())}
-    return fitted, {"auc": round(auc(odds, positive), 4), **counts}
+def _calibrated(
+    task: Task, schedule: Schedule, logits: Floats, examples: list[Example]
+) -> tuple[dict[str, Calibration], Figures]:
+    calibration, figures = dict(task.start.metadata.calibration if task.start else {}), {}
+    targets, margins = np.stack([example.target for example in examples]), _former_margins(task, examples)
+    for name in schedule.only or task.outputs:  # the others have not changed
+        index, aim = task.outputs.index(name), task.aims[name]
+        known = np.isin(targets[:, index], (0, 1))
+        own, positive = logits[known, index], targets[known, index] == 1
+        loads = [example.load for example in compress(examples, known)]
+        table = np.array([[load[lesion] for lesion in aim.lesions] for load in loads])
+        former = margins[name][known] if margins else None
+        calibration[name] = calibrate(own, table, positive, aim, f"{task.name}, {name}", former)
+        odds = np.array(list(map(calibration[name].log_odds, own, loads)))
+        counts = {"positives": int(positive.sum()), "negatives": int((~positive).sum())}
+        figures[name] = {"auc": round(auc(odds, positive), 4), **counts}
+    return calibration, figures
+
+
+def _former_margins(task: Task, examples: list[Example]) -> dict[str, Floats]:
+    if not task.start:
+        return {}
+    model = Model(task.start)
+    answers = [(model.maps(example.image), example.load) for example in examples]
+    return {
+        name: np.array([fit.log_odds(float(maps[name]), load) for maps, load in answers]) - logit(fit.absent_below)
+        for name, fit in task.start.metadata.calibration.items()
+    }
+
+
+def _measured(task: Task, logits: Iterable[Floats], examples: list[Example]) -> Figures:
+    parts = np.zeros((len(task.outputs), 2))
+    for maps, example in zip(logits, examples, strict=True):
+        parts += _agreement(maps, example.target, task.lines)
+    figures = {
+        name: {"error_px" if index < task.lines else "dice": round(float(amount / size), 4)}
+        for index, (name, (amount, size)) in enumerate(zip(task.outputs, parts, strict=True))
+        if size
+    }
+    # A lesion that was not learnt would be reported as absent in every eye.
+    for name in (lesion.name for lesion in task.corpus.lesions if lesion.name in task.outputs):
+        if (dice := figures.get(name, {}).get("dice", 0)) < LEAST_NEW_DICE:
+            found = f"its Dice coefficient on validation patients is {dice:.2f}, and {LEAST_NEW_DICE} is the least"
+            raise UserError(f"{task.name} has not learnt {name}: {found}. Raise --steps, or add outlines.")
+    return figures
 
 
 def _agreement(logits: Floats, target: Floats, lines: int) -> Floats:

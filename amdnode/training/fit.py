@@ -24,10 +24,7 @@ from amdnode.training.task import Task
 
 _CHECKPOINT_SECONDS = 60
 _MOST_LOADERS = 8
-_TUNING_STEPS, _TUNING_BATCH, _TUNING_RATE = 400, 8, 1e-4
-# In fine-tuning, how much faster than that each part learns, by the start of its name. The rest learns at 1.
-_HASTE = {"encoder.conv1": 0, "encoder.bn1": 0, "encoder.layer1": 0, "steps": 10, "head": 10, "net._fc": 10}
-_NEW_OUTPUT_HASTE = 100  # it starts from nothing
+_TUNING_BATCH = 8
 _LINE_WEIGHT, _DRIFT_WEIGHT = 3, 1
 _DICE = DiceLoss(batch=True, smooth_nr=1, smooth_dr=1)
 
@@ -42,7 +39,7 @@ class Schedule:
     @classmethod
     def of(cls, task: Task, steps: int | None = None, only: tuple[str, ...] = ()) -> "Schedule":
         if task.start:
-            return cls(steps or _TUNING_STEPS, min(task.batch_size, _TUNING_BATCH), _TUNING_RATE, only)
+            return cls(steps or task.tuning.steps, min(task.batch_size, _TUNING_BATCH), task.tuning.learning_rate, only)
         return cls(steps or task.steps, task.batch_size, task.learning_rate)
 
 
@@ -63,11 +60,12 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(0)
     net = _at_start(task).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    teacher = copy.deepcopy(net).eval() if task.start else None
-    optimiser = torch.optim.AdamW(_groups(net, task, schedule), weight_decay=0 if teacher else 0.02)
+    inherited = task.start and {*task.start.metadata.outputs} & {*task.outputs}
+    teacher = copy.deepcopy(net).eval() if inherited and not schedule.only else None
+    optimiser = torch.optim.AdamW(_groups(net, task, schedule), weight_decay=0 if task.start else 0.02)
     done = _resume(checkpoint, net, optimiser, schedule.steps) if checkpoint.exists() else 0
     learning = torch.tensor([name in (schedule.only or task.outputs) for name in task.outputs], device=device)
-    net.train(not teacher)  # a site's few images would spoil the statistics that the layers are normalised by
+    net.train(not task.start)  # a site's few images would spoil the statistics that the layers are normalised by
     saved = time.monotonic()
     for step, (images, targets) in enumerate(_loader(task, schedule, done, device), done):
         torch.manual_seed(step)
@@ -75,7 +73,7 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
         targets[:, ~learning] = torch.nan
         logits = _logits(net, images)
         loss = _loss(task, logits, targets)
-        if teacher and not schedule.only:
+        if teacher:
             loss = loss + _drift(task, logits, targets, teacher, images)
         optimiser.zero_grad()
         loss.backward()
@@ -93,10 +91,7 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
 
 
 def _groups(net: Net, task: Task, schedule: Schedule) -> list[dict[str, Any]]:
-    hastes = _HASTE if task.start else {}
-    if task.start and task.outputs != task.start.metadata.outputs:
-        hastes = hastes | {"head": _NEW_OUTPUT_HASTE}
-    groups = defaultdict(list)
+    hastes, groups = task.tuning.haste if task.start else {}, defaultdict(list)
     for name, parameter in net.named_parameters():
         haste = next((haste for part, haste in hastes.items() if name.startswith(part)), 1)
         parameter.requires_grad &= haste > 0 and (not schedule.only or name.startswith("net._fc"))

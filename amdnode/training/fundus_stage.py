@@ -139,9 +139,8 @@ class FundusStage(Task):
     def _target(self, row: PhotoRow) -> Floats:
         grades = ("retinopathy", "referable", "severe", "proliferative")
         amd, wet = _AMD[row.amd], 0.005 if row.amd is None else None if row.amd == "unspecified" else row.amd == "wet"
-        guessed = (
-            self.start and not row.amd
-        )  # in an eye clinic AMD is common, so the starting model is the better guess
+        # In an eye clinic AMD is common, so the starting model is the better guess.
+        guessed = self.start and not row.amd
         return self.labels(
             amd=None if guessed else amd,
             neovascular=None if guessed else wet,

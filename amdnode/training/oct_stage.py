@@ -56,8 +56,7 @@ class OctStage(OctTask):
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
         normal, drusen, plain = self.having("normal"), self.having("drusen"), self.plain_diabetic
-        # A volume's diagnosis says nothing of any one of its B-scans.
-        oedema = [row for row in self.having("dme") if not row.volume and self._shows_fluid(row)]
+        oedema = list(filter(self._shows_fluid, self.having("dme")))
         groups = [
             (0.12, normal, ""),
             (0.09, normal, "off-centre"),
@@ -74,8 +73,8 @@ class OctStage(OctTask):
             (0.05, oedema, "fluid"),
             (0.04, self.canvases + plain, "cysts"),
             (0.05, [row for row in oedema if row.scanner and not row.mask], ""),
-            (0.055, self.corpus.scans, "spoilt"),
-            (0.025, self.corpus.scans, "impostor"),
+            (0.055, self.telling, "spoilt"),
+            (0.025, self.telling, "impostor"),
             (0.03, self._with_nerve, "nerve"),
         ]
         return [(weight, [(row, change) for row in rows]) for weight, rows, change in groups]
@@ -110,10 +109,10 @@ class OctStage(OctTask):
         return Example(resize(augment.vary_scanner(scan, rng), *STAGE_SHAPE), example.target)
 
     def held_out(self) -> Iterator[Example]:
-        rng = np.random.default_rng(0)
-        for index, row in enumerate(row for row in self.corpus.scans if self._shows_fluid(row)):
-            changes = ["plain" if row in self.plain_diabetic else ""]
-            changes += ["spoilt", "impostor"] * (index % 6 == 0) + ["nerve"] * (row in self._with_nerve)
+        rng, plain, with_nerve = np.random.default_rng(0), {*self.plain_diabetic}, {*self._with_nerve}
+        for index, row in enumerate(filter(self._shows_fluid, self.telling)):
+            changes = ["plain" if row in plain else ""]
+            changes += ["spoilt", "impostor"] * (index % 6 == 0) + ["nerve"] * (row in with_nerve)
             for change in changes + ["off-centre"] * (row.diagnosis == "normal" and index % 3 == 0):
                 example = self._changed(row, change, rng)
                 load = lesion_load(self.traced(example.image))

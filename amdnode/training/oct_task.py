@@ -1,5 +1,6 @@
 """What the two OCT tasks share: labelled B-scans, with the gaps in their labels filled by the last UNet."""
 
+from collections import defaultdict
 from functools import cached_property
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 
 from amdnode.arrays import Floats, Pixels, between
 from amdnode.oct.layers import Trace, trace
+from amdnode.oct.staging import lesion_load
 from amdnode.training.oct_labels import (
     PRESENT,
     UNLABELLED,
@@ -21,11 +23,32 @@ from amdnode.training.task import Task
 
 _FLAT_RPE = ("normal", "no_dme", "dme")
 _DISC_COLUMNS = 70
+_LOADS_OF = {"drusen": ("mounds",), "wet": ("mounds", "fluid"), "dme": ("fluid",)}
+_FROM_A_SICK_VOLUME, _FROM_ANOTHER_VOLUME = 3, 8
 
 
 class OctTask(Task):
+    @cached_property
+    def telling(self) -> list[ScanRow]:
+        """The B-scans that their diagnosis is true of. Most of a sick volume looks healthy, so only its worst count."""
+        volumes = defaultdict(list)
+        for row in self.corpus.scans:
+            volumes[row.person, row.visit, row.eye, row.volume or row.image].append(row)
+        return [row for rows in volumes.values() for row in (self._few_of(rows) if rows[0].volume else rows)]
+
+    def _few_of(self, volume: list[ScanRow]) -> list[ScanRow]:
+        if not (kinds := _LOADS_OF.get(volume[0].diagnosis or "")):
+            return volume[:: -(-len(volume) // _FROM_ANOTHER_VOLUME)]
+
+        def traced_load(row: ScanRow) -> Floats:
+            load = lesion_load(self.traced(standard_scan(row)))
+            return np.array(sum(load[kind] for kind in kinds))
+
+        version = self.other_model("oct-segment").bundle.identity
+        return sorted(volume, key=lambda row: -float(self.cached(traced_load, row, version)))[:_FROM_A_SICK_VOLUME]
+
     def having(self, *diagnoses: str) -> list[ScanRow]:
-        return [row for row in self.corpus.scans if row.diagnosis in diagnoses]
+        return [row for row in self.telling if row.diagnosis in diagnoses]
 
     def traced(self, scan: Pixels) -> Trace:
         return trace(scan, self.other_model("oct-segment").maps)

@@ -18,7 +18,7 @@ TABLES = {Kind.PHOTOGRAPH: "photos.csv", Kind.OCT: "bscans.csv"}
 LESION_TABLE = "lesions.csv"
 FIRST_SITE_VALUE = 20
 _FILES = ("image", "mask", "layers")
-_VALIDATION_SHARE = 7
+VALIDATION_ONE_IN = 7
 _FOLDED = BeforeValidator(str.lower)
 
 
@@ -54,7 +54,7 @@ class Row(BaseModel):
         """`test`, or for the train split `fit` or `validation`: one patient in seven, by a stable hash."""
         if self.split == "test":
             return "test"
-        return "validation" if zlib.crc32(self.person.encode()) % _VALIDATION_SHARE == 0 else "fit"
+        return "validation" if zlib.crc32(self.person.encode()) % VALIDATION_ONE_IN == 0 else "fit"
 
 
 class PhotoRow(Row):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from amdnode.arrays import Floats, Pixels
 from amdnode.errors import UserError
-from amdnode.nets.bundle import Attention, Bundle, read_bundle
+from amdnode.nets.bundle import AddedLesion, Attention, Bundle, read_bundle
 from amdnode.nets.device import choose_device
 from amdnode.nets.engine import Model
 from amdnode.training.tables import AnyRow, Corpus
@@ -46,6 +46,15 @@ class Aim:
     lesions: tuple[str, ...] = ()  # whose outlined load adds to the score
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """How a trained model goes on learning."""
+
+    steps: int
+    learning_rate: float
+    haste: Mapping[str, float]  # how many times as fast a part learns, by the start of its name; the rest at 1
+
+
 class Task(ABC):
     name: ClassVar[str]
     outputs: tuple[str, ...]
@@ -53,6 +62,9 @@ class Task(ABC):
     steps: ClassVar[int]
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]
+    tuning: ClassVar[Tuning] = Tuning(
+        400, 1e-4, {"encoder.conv1": 0, "encoder.bn1": 0, "encoder.layer1": 0, "steps": 10, "head": 10, "net._fc": 10}
+    )
     aims: ClassVar[dict[str, Aim]] = {}  # empty for a segmenter
     mirror_signs: ClassVar[tuple[int, ...]] = ()  # see the bundle's metadata
     attention: ClassVar[Attention] = "gates"
@@ -62,7 +74,6 @@ class Task(ABC):
     def __init__(self, corpus: Corpus, cache: Path, bundles: Sequence[Path] = (), start: Bundle | None = None) -> None:
         """`bundles` are the folders to search for models that label or calibrate this one. `start` is fine-tuned."""
         self.start = start
-        self.site_lesions: dict[str, str] = {}  # see the bundle's metadata
         self.corpus = corpus
         self.bundles = bundles
         self._cache = cache
@@ -83,6 +94,14 @@ class Task(ABC):
     @abstractmethod
     def held_out(self) -> Iterator[Example]:
         """The same examples on every call, at the size that the model is served at."""
+
+    @classmethod
+    def parts(cls, corpus: Corpus) -> tuple[Corpus, Corpus]:
+        """The train split's rows to fit on, and those of the patients who are held out."""
+        return corpus.select("fit"), corpus.select("validation")
+
+    def site_lesions(self) -> dict[str, AddedLesion]:
+        return {}
 
     def cached(self, prepare: Callable[[AnyRow], NDArray[Any]], row: AnyRow, version: str = "") -> NDArray[Any]:
         """`prepare(row)`, computed once for each state of the row, its files and `version`."""

@@ -24,7 +24,7 @@ def marks(*spots):
     logits = {lesion: np.full((SIDE, SIDE), NOWHERE, np.float32) for lesion in PHOTOGRAPH_LESIONS}
     for lesion, x, y, radius, *logit in spots:
         cv2.circle(logits[lesion], (x, y), radius, logit or 3, -1)
-    return find_marks(logits)
+    return find_marks(logits, {})
 
 
 def survey(*spots, fovea=(700, 700), disc=(200, 700), shape=(1400, 1400), spacing=None):

@@ -2,8 +2,8 @@
 
 import json
 from contextlib import closing
+from functools import partial
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -16,11 +16,12 @@ from amdnode.nets.bundle import WEIGHTS, copy_bundle, read_bundles
 from amdnode.nets.engine import Models
 from amdnode.pictures import read_picture
 from amdnode.report.overlays import legend
-from amdnode.training.tables import PhotoRow
+from amdnode.training.tables import PhotoRow, read_corpus
 from tests import factory
 from tests.node.harness import Node
 from tests.tools import amdnode, assert_valid, shared
 
+PLAIN = (0, 0.5, 1.2)  # bluer than real atrophy, so that a few steps teach it; benchmarks.site takes a harder tint
 RULE = """
 [[scales.amd.rules]]
 name = "geographic atrophy in the macula"
@@ -31,30 +32,25 @@ within_dd = 1
 """
 
 
-def with_atrophy(pixels, rng):
-    """A sharp-edged patch near the middle, and its outline. It is bluer than any real one, so a few steps teach it."""
-    side = len(pixels)
-    centre, axes = (side * rng.uniform(*span, 2) for span in ((0.44, 0.56), (0.035, 0.06)))
-    patch = cv2.ellipse(np.zeros(pixels.shape[:2], np.float32), (centre, 2 * axes, rng.uniform(0, 180)), 1, -1)
-    share = cv2.GaussianBlur(patch, (0, 0), 1)[..., None]
-    return np.clip(pixels * (1 + share * (-0.1, 0.3, 0.5)) + share * (0, 10, 60), 0, 255).astype(np.uint8), patch > 0
-
-
 def test_a_new_lesion_goes_from_a_clinicians_segs_to_a_grade_in_the_pacs(tmp_path):
     rng, source, data, bundles, protocols = np.random.default_rng(0), *(tmp_path / name for name in "abcd")
     source.mkdir()
     (tmp_path / "key").write_text("0" * 64)
-    for patient, file in enumerate(sorted(shared("data/images/odir").iterdir())[:20]):
-        pixels, outline = with_atrophy(read_picture(file, colour=True), rng)
+    for patient, file in enumerate(sorted(shared("data/images/odir").iterdir())[:36]):
+        pixels = read_picture(file, colour=True)
+        pixels, outline = factory.with_atrophy(pixels, rng, PLAIN) if patient % 3 else (pixels, pixels[..., 0] < 0)
         image = factory.photograph(None, pixels, PatientID=str(patient))
         factory.save(source, image, factory.drawn_seg(image, {"Geographic atrophy": outline}))
     amdnode("dataset", source, "--out", data, "--lesion", "Geographic atrophy", "--key", tmp_path / "key", check=True)
-    trained = amdnode("train", data, "--out", bundles, "--steps", 90, "--work", tmp_path / "work", check=True)
-    assert "oct-stage stays as it is" in trained.stdout
+    train = partial(amdnode, "train", data, "--out", bundles, "--work", tmp_path / "work", "--steps")
+    assert "has not learnt geographic_atrophy" in train(1).stderr
+    assert list(bundles.iterdir()) == []
+    assert "fundus-segment stays as it is" in train(200, check=True).stdout
     figures = json.loads(amdnode("evaluate", data, "--models", bundles, "--json").stdout)["datasets"]["site"]
-    assert figures["geographic_atrophy_dice"]["value"] > 0.5
+    assert figures["geographic_atrophy_dice"]["value"] > 0.6
+    assert figures["geographic_atrophy_sensitivity"]["value"] == 1
 
-    pixels, outline = with_atrophy(factory.fundus(), rng)
+    pixels, outline = factory.with_atrophy(factory.fundus(), rng, PLAIN)
     sick, healthy = factory.photograph("L", pixels), factory.photograph("L", PatientID="other")
     unruled = amdnode(
         "analyze", *factory.save(tmp_path, sick), "--models", bundles, "--out", tmp_path / "out", "--json"
@@ -74,7 +70,7 @@ def test_a_new_lesion_goes_from_a_clinicians_segs_to_a_grade_in_the_pacs(tmp_pat
     seg = results[sick.StudyInstanceUID, "SEG"]
     (planes,) = masks_by_frame(seg).values()
     (drawn,) = (mask for number, mask in planes.items() if legend(seg)[number][0] == "Geographic atrophy")
-    assert 2 * np.sum(drawn & outline) / (drawn.sum() + outline.sum()) > 0.5
+    assert 2 * np.sum(drawn & outline) / (drawn.sum() + outline.sum()) > 0.6
     for path in factory.save(tmp_path, seg, results[sick.StudyInstanceUID, "SR"]):
         assert_valid(path)
 
@@ -83,11 +79,10 @@ def test_outputs_that_a_folder_cannot_calibrate_do_not_move(tmp_path):
     def validates(patient):
         return PhotoRow(image="a", dataset="site", patient=str(patient), split="train").part == "validation"
 
-    files = sorted(shared("data/images/odir").iterdir())
+    photos = [row for row in read_corpus(shared("data")).photos if row.dataset == "odir" and row.image.exists()]
+    healthy, sick = ([row.image for row in photos if row.dr == dr] for dr in (0, 2))
     patients = [*list(filter(validates, range(200)))[:10], *(n for n in range(5) if not validates(n))]
-    rows = [
-        f"{file},site,{patient},train,{n % 2}" for n, (file, patient) in enumerate(zip(files, patients, strict=False))
-    ]
+    rows = [f"{(healthy, sick)[n % 2][n // 2]},site,{patient},train,{n % 2}" for n, patient in enumerate(patients)]
     (tmp_path / "photos.csv").write_text("\n".join(["image,dataset,patient,split,dr", *rows]))
     result = amdnode(
         "train", tmp_path, "--out", tmp_path / "out", "--steps", 3, "--work", tmp_path / "work", check=True

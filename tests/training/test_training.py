@@ -7,11 +7,12 @@ from PIL import Image
 from safetensors.torch import load_file
 from scipy.special import expit
 
+from amdnode.demo import phantom
 from amdnode.errors import UserError
 from amdnode.nets.architectures import ResNetUnet
 from amdnode.nets.attention import AdaptiveThreshold, KeyPoints
-from amdnode.nets.bundle import WEIGHTS, read_bundle, read_bundles, shipped_models
-from amdnode.training.calibrate import calibrate
+from amdnode.nets.bundle import NAMES, WEIGHTS, read_bundle, read_bundles, shipped_models
+from amdnode.training.calibrate import ENOUGH_SICK, calibrate
 from amdnode.training.fit import Schedule, fit, line_loss, masked_loss
 from amdnode.training.oct_segment import OctSegment
 from amdnode.training.recipes import TASKS
@@ -61,7 +62,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(folder, monkeypatch):
     assert all(torch.allclose(unbroken[name], resumed[name]) for name in unbroken)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_task_draws_labelled_examples(folder, name):
     task, rng = TASKS[name](read_corpus(folder).select("train"), folder / "cache"), np.random.default_rng(0)
     for example in (task.draw(rng) for _ in range(40)):
@@ -126,6 +127,31 @@ def test_a_lesion_may_raise_a_score_but_never_lowers_it():
     logits, helpful, misleading = np.random.default_rng(0).normal([positive, positive, ~positive], 1)
     fitted = calibrate(logits, np.column_stack([helpful, misleading]), positive, Aim(0.9, 0.9, lesions=("a", "b")), "")
     assert fitted.lesion_weights == {"a": pytest.approx(1, abs=0.15), "b": 0}
+
+
+def test_labels_that_run_against_the_network_never_turn_it_round():
+    positive = np.arange(40) < 10
+    with pytest.raises(UserError, match="score no higher"):
+        calibrate(np.random.default_rng(0).normal(-1.0 * positive), np.zeros((40, 0)), positive, Aim(0.9, 0.9), "")
+
+
+@pytest.mark.parametrize(("sick", "kept"), [(5, True), (ENOUGH_SICK, False)])
+def test_a_few_plain_cases_do_not_raise_the_threshold(sick, kept):
+    positive, former_threshold = np.arange(200) < sick, 1
+    logits = np.random.default_rng(0).normal(12 * positive)
+    fitted = calibrate(logits, np.zeros((200, 0)), positive, Aim(0.9, 0.9), "", logits - former_threshold)
+    assert (expit(fitted.log_odds(former_threshold + 0.01, {})) >= fitted.absent_below) == kept
+
+
+def test_of_a_sick_volume_only_the_bscans_that_show_it_are_taught_as_sick(tmp_path):
+    rows = ["image,dataset,patient,split,diagnosis,volume,frame"]
+    for frame, scan in enumerate(phantom.synthetic_volume(17, [(0.5, 1, 0.45, 25)])):
+        Image.fromarray(scan).save(tmp_path / f"{frame}.png")
+        rows += [f"{frame}.png,site,{diagnosis},train,{diagnosis},1,{frame}" for diagnosis in ("drusen", "normal")]
+    (tmp_path / "bscans.csv").write_text("\n".join(rows))
+    task = TASKS["oct-stage"](read_corpus(tmp_path), tmp_path / "cache", [shipped_models()])
+    assert {row.frame for row in task.having("drusen")} == {11, 12, 13}
+    assert [row.frame for row in task.having("normal")] == [0, 3, 6, 9, 12, 15]
 
 
 def test_fine_tuning_starts_from_the_bundles_weights(folder):

@@ -55,6 +55,11 @@ def see_photographs(rows: list[PhotoRow], site: Sequence[SiteLesion], models: Mo
         analysis = analyses.get(row)
         for name, counts in overlaps(row, shapes[row], analysis, site=site):
             observed += outline_figures(name, counts, "mm2", _mm2_per_px(analysis.reading) if analysis else None)
+            if any(lesion.name == name for lesion in site):  # no classifier speaks for it, so its outline is the test
+                both, marked, true = counts
+                observed += [
+                    (f"{name}_sensitivity", (both > 0, 1)) if true else (f"{name}_specificity", (not marked, 1))
+                ]
         observed += _quality(row, analysis.reading if analysis else None)
         if analysis:
             observed += _landmarks(row, analysis.reading, shapes[row])
