@@ -96,13 +96,14 @@ def _former_margins(task: Task, examples: list[Example]) -> dict[str, Floats]:
 
 
 def _measured(task: Task, logits: Iterable[Floats], examples: list[Example]) -> Figures:
-    parts = np.zeros((len(task.outputs), 2))
+    parts, shown = np.zeros((len(task.outputs), 2)), np.zeros(len(task.outputs), bool)
     for maps, example in zip(logits, examples, strict=True):
         parts += _agreement(maps, example.target, task.lines)
+        shown |= (example.target > 0).any(axis=(1, 2))
     figures = {
         name: {"error_px" if index < task.lines else "dice": round(float(amount / size), 4)}
         for index, (name, (amount, size)) in enumerate(zip(task.outputs, parts, strict=True))
-        if size
+        if size and shown[index]
     }
     # A lesion that was not learnt would be reported as absent in every eye.
     for name in (lesion.name for lesion in task.corpus.lesions if lesion.name in task.outputs):
