@@ -10,7 +10,7 @@ def acknowledge(
     by: Annotated[str | None, typer.Option(help="Who has seen it, for the audit trail; else your login.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Record that a person has seen a study, and take it off the grader's list."""
+    """Take a study off the grader's list. It records who has seen the study."""
     from amdnode.node import worklist
 
     worklist.acknowledge(open_ledger(config)[1], study.strip(), by or operator())

@@ -12,7 +12,7 @@ def audit(
     since: Annotated[datetime | None, typer.Option(formats=DAYS, help="Only from this day on.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Print the audit trail as CSV: what was received, sent, viewed and purged."""
+    """Print the audit trail as CSV. It says what was received, sent, viewed and purged."""
     from amdnode.node.audit import COLUMNS, trail
     from amdnode.spreadsheet import write_csv
 

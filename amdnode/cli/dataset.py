@@ -25,7 +25,7 @@ def dataset(
     key: Annotated[Path | None, typer.Option(dir_okay=False, help="The pseudonyms' secret; made if missing.")] = None,
     log: Annotated[Path | None, typer.Option(dir_okay=False, help="A CSV file of what became of every input.")] = None,
 ) -> None:
-    """Build a labelled folder, free of identifiers, from a site's images, grades and outlines."""
+    """Build a labelled folder from a site's own images. It holds grades and outlines, and no identifiers."""
     from amdnode import logs
     from amdnode.cli.display import say, show_table, track
     from amdnode.dataset.build import Plan, build

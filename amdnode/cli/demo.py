@@ -16,7 +16,7 @@ def demo(
     ),
     models: ModelsFolder = None,
 ) -> None:
-    """Send studies from a built-in PACS to a node on this machine, and show what comes back."""
+    """Try the node out with a built-in PACS. It sends studies to a node on this machine, and shows what comes back."""
     from amdnode import logs
     from amdnode.cli.display import err, say, show_study, show_table
     from amdnode.demo.round_trip import round_trip

@@ -13,7 +13,7 @@ def explain(
     bscan: Annotated[list[int] | None, typer.Option(min=1, help="Map only this B-scan; may be repeated.")] = None,
     models: ModelsFolder = None,
 ) -> None:
-    """Save an OCT scan's layers, and for its B-scans the UNet's activation maps."""
+    """Save an OCT scan's layers and activation maps."""
     from amdnode import logs
     from amdnode.cli.display import say, track
     from amdnode.nets.engine import Models

@@ -13,7 +13,7 @@ def forget(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Erase a patient's images, results, measurements and audit entries from this node. The PACS keeps its copies."""
+    """Erase a patient from this node. Images, results, measurements and audit entries go; the PACS keeps its own."""
     from amdnode import logs
     from amdnode.cli.display import show_table
     from amdnode.node.forget import erase, studies_named, studies_of

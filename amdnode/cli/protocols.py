@@ -11,7 +11,7 @@ def protocols(
     folder: Annotated[Path, typer.Argument(file_okay=False, help="A folder for the site's own files.")],
     models: ModelsFolder = None,
 ) -> None:
-    """Copy the shipped grading protocols into a folder for editing, and check what it holds."""
+    """Copy the grading protocols for editing, and check them."""
     from amdnode.cli.display import say
     from amdnode.grading.files import SHIPPED, load_protocol
 

@@ -15,7 +15,7 @@ def register(
     points: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of point pairs.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Carry an outline from an angiogram over to the colour photograph."""
+    """Carry an outline from an angiogram to the photograph."""
     from amdnode import logs
     from amdnode.cli.display import say
     from amdnode.dataset.angiography import carry_outline

@@ -15,7 +15,7 @@ def status(
         Path | None, typer.Option(dir_okay=False, help="Write the whole grader's list here; - for stdout.")
     ] = None,
 ) -> None:
-    """Show the grader's list, the queue, the destinations, failures and the latest results."""
+    """Show the grader's list, the queue and any failures."""
     from amdnode.cli.display import say, show_table
     from amdnode.node import worklist
     from amdnode.node.overview import LISTED, overview

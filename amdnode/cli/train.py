@@ -17,7 +17,7 @@ def train(
     from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Start from ImageNet weights.")] = False,
     work: Annotated[Path, typer.Option(help="Cache and checkpoints; a run resumes from here.")] = Path("training-work"),
 ) -> None:
-    """Fine-tune, calibrate and export the models on a labelled folder's train split."""
+    """Fine-tune the models on a labelled folder. It reads the train split alone, then calibrates and exports them."""
     from amdnode.cli.display import progress, say, show_table, track
     from amdnode.nets.bundle import NAMES, SITE, copy_bundle, read_bundle, shipped_models
     from amdnode.training.recipes import TASKS

@@ -2,6 +2,7 @@
 
 import json
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from PIL import Image
 from sklearn.metrics import average_precision_score, cohen_kappa_score, roc_auc_score
 
 from amdnode.nets.bundle import read_bundles
+from amdnode.pictures import write_png
 from amdnode.training import figures
 from amdnode.training.evaluation import plots
 from amdnode.training.evaluation.thresholds import Sign, propose
@@ -104,6 +106,16 @@ def test_the_proposed_threshold_is_the_highest_that_keeps_the_sensitivity():
     assert (proposed.threshold, proposed.sensitivity.value, proposed.specificity.value) == (0.15, 0.9, 0.7)
     assert proposal.sensitivity_at_least == pytest.approx(0.717, abs=0.001)
     assert propose(Sign("fundus-stage", "amd", sick[:9] + healthy, 0.3), 0.9).proposed is None
+
+
+def test_an_eye_with_an_outlined_lesion_is_not_counted_as_healthy(tmp_path):
+    write_png(tmp_path / "eye.png", factory.fundus())
+    write_png(tmp_path / "mask.png", cv2.circle(np.zeros((700, 700), np.uint8), (350, 350), 30, 20, -1))
+    (tmp_path / "lesions.csv").write_text("value,name,label\n20,atrophy,Atrophy")
+    rows = ["image,dataset,patient,split,dr,mask,mask_values", "eye.png,a,1,test,0,mask.png,20", "eye.png,a,2,test,0"]
+    (tmp_path / "photos.csv").write_text("\n".join(rows))
+    figures = json.loads(amdnode("evaluate", tmp_path, "--json").stdout)["datasets"]["a"]
+    assert (figures["healthy_referred"]["count"], figures["atrophy_sensitivity"]["value"]) == (1, 0)
 
 
 def test_a_site_gets_a_report_moves_a_threshold_and_compares(tmp_path):

@@ -51,12 +51,14 @@ def see_photographs(rows: list[PhotoRow], site: Sequence[SiteLesion], models: Mo
         for row, (survey, _) in surveyed.items()
     }
     observed: list[Observation] = []
+    outlined = False
     for row in rows:
         analysis = analyses.get(row)
         for name, counts in overlaps(row, shapes[row], analysis, site=site):
             observed += outline_figures(name, counts, "mm2", _mm2_per_px(analysis.reading) if analysis else None)
+            both, marked, true = counts
+            outlined |= true > 0
             if any(lesion.name == name for lesion in site):  # no classifier speaks for it, so its outline is the test
-                both, marked, true = counts
                 observed += [
                     (f"{name}_sensitivity", (both > 0, 1)) if true else (f"{name}_specificity", (not marked, 1))
                 ]
@@ -65,7 +67,7 @@ def see_photographs(rows: list[PhotoRow], site: Sequence[SiteLesion], models: Mo
             observed += _landmarks(row, analysis.reading, shapes[row])
             observed += _ranked_pixels(row, *surveyed[row], analysis)
     eye = graded_eye(list(analyses.values()), declined, protocol, rows[0].age)
-    observed += _grades(rows, eye, protocol)
+    observed += _grades(rows, eye, protocol, outlined=outlined)
     observed += _look_alikes(rows, {spot.lesion for one in analyses.values() for spot in one.reading.spots}, eye)
     return Seen(eye, analyses, observed)
 
@@ -120,7 +122,7 @@ def _ranked_pixels(
         yield "mean_aupr", counts
 
 
-def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol) -> Iterator[Observation]:
+def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol, *, outlined: bool) -> Iterator[Observation]:
     def flagged(scale: str) -> bool:
         """Given a grade of disease, or none at all."""
         return eye.verdicts[scale].grade != protocol.scales[scale].grades[0]
@@ -151,7 +153,7 @@ def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol) -> Iterator[Obse
         yield "normal_given_amd_stage", (flagged("amd") and not eye.verdicts["amd"].abstain, 1)
     if any(row.quality not in ("reject", "anterior") and not row.clouded for row in rows):
         yield "gradable_abstained", (abstained(eye), 1)
-    healthy = (amd == "none" or dr == 0) and amd in (None, "none") and not dr and not other
+    healthy = (amd == "none" or dr == 0) and amd in (None, "none") and not (dr or other or outlined)
     yield from outcomes(eye, healthy=healthy, sick=amd in _AMD or (dr or 0) >= 2, grave=amd == "wet" or (dr or 0) >= 3)
 
 
