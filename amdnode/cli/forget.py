@@ -31,4 +31,4 @@ def forget(
     if not yes:
         typer.confirm("Erase them?", abort=True)
     erase(ledger, set(found), operator())
-    print(f"Erased {len(found)} studies.")
+    print(f"Erased {len(found)} {'study' if len(found) == 1 else 'studies'}.")

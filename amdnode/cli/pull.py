@@ -43,7 +43,7 @@ def pull(
             say(f"{study.date or 'no date'}  {study.uid}  {state}")
     except Unreachable as problem:
         raise UserError(f"Cannot pull: {problem}.") from None
-    say(f"{len(found)} eye studies match.")
+    say(f"{len(found)} eye {'study matches' if len(found) == 1 else 'studies match'}.")
     if failures:
         title = settings.listener.ae_title
         raise UserError(
