@@ -24,7 +24,7 @@ from amdnode.worker import AnalysisFailed, Job, OutOfService, Product, run
 
 log = structlog.get_logger()
 _CONNECT_SECONDS = 10
-_ONE_AT_A_TIME = threading.Lock()  # a compiled model serves one thread
+_ONE_AT_A_TIME = threading.Lock()  # a study keeps every core busy by itself
 
 
 class ClusterWorker:
