@@ -1,5 +1,6 @@
 """What the models saw in one image: the input to grading."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -128,3 +129,10 @@ class Analysis:
     outlines: Pixels  # frames, rows, columns of the source: 0, or the position from 1 in `reading.findings`
     layers: Floats | None = None  # frames; the ILM, the RPE and Bruch's membrane; the row in each source column
     maps: Maps | None = None
+
+    def masks(self, frame: int) -> Iterator[Mask]:
+        """Of each finding in turn, and last on a photograph of the optic disc."""
+        outlines = self.outlines[frame]
+        yield from (outlines == number for number in range(1, len(self.reading.findings) + 1))
+        if landmarks := self.reading.landmarks:
+            yield landmarks.disc_mask(outlines.shape) & (outlines == 0)

@@ -137,7 +137,7 @@ class _Writer:
         cells, values = _merged(entries, source.path) | source.facts, self._values[kind]
         if kind is Kind.OCT and cells.get("amd") in _DIAGNOSIS_OF_AMD:
             cells.setdefault("diagnosis", _DIAGNOSIS_OF_AMD[cells["amd"]])
-        outlines = drawn_on(source, frames[0].shape[:2], values, self.account.note)
+        outlines = drawn_on(source, frames[0].shape[:2], values, self.models, self.account.note)
         if len(frames) == 1 and (listed := _listed(entries, frames[0].shape[:2], values)):
             outlines[0] |= listed
         try:

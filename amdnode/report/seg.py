@@ -1,6 +1,7 @@
 """An image's outlines as a binary Segmentation, in the form that viewers show."""
 
 import re
+from functools import partial
 
 import cv2
 import highdicom as hd
@@ -61,13 +62,8 @@ def build_seg(analysis: Analysis, layout: Layout, edition: Edition, number: int)
 
 def _planes(analysis: Analysis, marked: list[int]) -> list[dict[int, Pixels]]:
     """For each marked frame, the packed bits of each segment that it shows."""
-    planes, numbers = [], range(1, len(analysis.reading.findings) + 1)
-    for frame in (analysis.outlines[index] for index in marked):
-        packed = {number: np.packbits(frame == number, bitorder="little") for number in numbers}
-        if landmarks := analysis.reading.landmarks:
-            packed[len(numbers) + 1] = np.packbits(landmarks.disc_mask(frame.shape) & (frame == 0), bitorder="little")
-        planes.append({number: bits for number, bits in packed.items() if bits.any()})
-    return planes
+    packed = (map(partial(np.packbits, bitorder="little"), analysis.masks(index)) for index in marked)
+    return [{number: bits for number, bits in enumerate(planes, 1) if bits.any()} for planes in packed]
 
 
 def _joined(planes: list[Pixels], size: int) -> bytes:

@@ -125,7 +125,8 @@ def test_copies_are_reported_even_when_resized_and_saved_again(site):
     assert len(corpus.photos) == 2
 
 
-def test_only_what_a_person_drew_or_corrected_becomes_a_mask(site, models, tmp_path):
+@pytest.mark.parametrize("with_own_seg", [True, False])
+def test_only_what_a_person_drew_or_corrected_becomes_a_mask(site, models, tmp_path, with_own_seg):
     pixels = read_picture(sorted(shared("data/images/idrid-lesions").iterdir())[0], colour=True)
     image = factory.photograph(None, resize(pixels, len(pixels) // 3, pixels.shape[1] // 3))
     (own,) = (one for one in pipeline.analyze(factory.save(tmp_path, image), models).objects if one.Modality == "SEG")
@@ -141,7 +142,7 @@ def test_only_what_a_person_drew_or_corrected_becomes_a_mask(site, models, tmp_p
         factory.drawn_seg(image, {"geographic atrophy": atrophy, "CWS": nothing, "Segment 3": ~nothing}),
         factory.drawn_seg(image, {"Microaneurysms": disc(corrected.shape, 700, 300)}, "AUTOMATIC"),
     ]
-    corpus, account = site(image, own, *segs, lesions=["Geographic atrophy"])
+    corpus, account = site(image, *[own] * with_own_seg, *segs, lesions=["Geographic atrophy"])
     (row,) = corpus.photos
     assert set(row.mask_values) == {2, 4, 20}
     mask = read_picture(row.mask, colour=False)
@@ -173,6 +174,15 @@ def test_amdnodes_own_seg_alone_labels_nothing(site, models, tmp_path):
     corpus, account = site(image, *results)
     assert not corpus
     assert any("a program drew" in note for note in account.notes)
+
+
+def test_a_bscans_outline_that_a_viewer_only_saved_again_is_no_label(site, models, tmp_path):
+    image = factory.line()
+    (own,) = (one for one in pipeline.analyze(factory.save(tmp_path, image), models).objects if one.Modality == "SEG")
+    (planes,) = masks_by_frame(own).values()
+    corpus, account = site(image, factory.drawn_seg(image, {"Drusen": planes[1]}))
+    assert not corpus
+    assert any("without a correction" in note for note in account.notes)
 
 
 def test_an_outline_lands_on_its_own_bscan_of_a_reversed_volume(site):
