@@ -30,10 +30,11 @@ class FundusSite(OutlineTask):
 
     def __init__(self, corpus: Corpus, cache: Path, bundles: Sequence[Path] = (), start: Bundle | None = None) -> None:
         super().__init__(corpus, cache, bundles, start)
-        self._inherited = start.metadata.site_lesions if start else {}
-        values = {lesion.name: lesion.value for lesion in corpus.lesions}
-        self.outputs = tuple(self._inherited | values)
-        self.values = tuple(map(values.get, self.outputs))
+        self.outputs = tuple(lesion.name for lesion in corpus.lesions)
+        self.values = tuple(lesion.value for lesion in corpus.lesions)
+        if start and (lost := [name for name in start.metadata.site_lesions if name not in self.outputs]):
+            remedy = "Build the folder with all your lesions, or leave out --start."
+            raise UserError(f"{start.folder} outlines {lost[0]}, and would forget it on this folder. {remedy}")
 
     @classmethod
     def parts(cls, corpus: Corpus) -> tuple[Corpus, Corpus]:
@@ -51,7 +52,7 @@ class FundusSite(OutlineTask):
 
     @cached_property
     def groups(self) -> list[tuple[float, list[PhotoRow]]]:
-        outputs = [self.outputs.index(lesion.name) for lesion in self.corpus.lesions]
+        outputs = range(len(self.outputs))
         showing = [[row for row in self.outlined if output in self.spots(row)[:, 0]] for output in outputs]
         return [
             *((0.5 / len(showing), rows) for rows in showing),
@@ -61,9 +62,9 @@ class FundusSite(OutlineTask):
 
     def site_lesions(self) -> dict[str, AddedLesion]:
         shares = np.vstack([self.spots(row) / (1, 1, 1, self.sample(row)[1][0].size) for row in self.outlined])
-        added = dict(self._inherited)
-        for lesion in self.corpus.lesions:
-            small = np.percentile(shares[shares[:, 0] == self.outputs.index(lesion.name), 3], _SMALL_PERCENTILE)
+        added = {}
+        for output, lesion in enumerate(self.corpus.lesions):
+            small = np.percentile(shares[shares[:, 0] == output, 3], _SMALL_PERCENTILE)
             added[lesion.name] = AddedLesion(label=lesion.label, least_share=_SHARE_OF_SMALL * small)
         return added
 

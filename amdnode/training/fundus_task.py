@@ -28,7 +28,7 @@ def thinned(rows: list[PhotoRow]) -> list[PhotoRow]:
 
 class OutlineTask(Task):
     input_shape = (3, COARSE_SIDE, COARSE_SIDE)
-    values: tuple[int | None, ...]  # each output's value in the folder's masks
+    values: tuple[int, ...]  # each output's value in the folder's masks
 
     @property
     @abstractmethod

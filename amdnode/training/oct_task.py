@@ -39,6 +39,8 @@ class OctTask(Task):
     def _few_of(self, volume: list[ScanRow]) -> list[ScanRow]:
         if not (kinds := _LOADS_OF.get(volume[0].diagnosis or "")):
             return volume[:: -(-len(volume) // _FROM_ANOTHER_VOLUME)]
+        if not self.bundles:
+            return []
 
         def traced_load(row: ScanRow) -> Floats:
             load = lesion_load(self.traced(standard_scan(row)))

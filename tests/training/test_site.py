@@ -50,6 +50,10 @@ def test_a_new_lesion_goes_from_a_clinicians_segs_to_a_grade_in_the_pacs(tmp_pat
     assert figures["geographic_atrophy_dice"]["value"] > 0.6
     assert figures["geographic_atrophy_sensitivity"]["value"] == 1
 
+    (data / "lesions.csv").write_text("value,name,label\n20,scar,Scar")
+    forgetful = amdnode("train", data, "--start", bundles, "--out", tmp_path / "next", "--work", tmp_path / "work")
+    assert "outlines geographic_atrophy, and would forget it" in forgetful.stderr
+
     pixels, outline = factory.with_atrophy(factory.fundus(), rng, PLAIN)
     sick, healthy = factory.photograph("L", pixels), factory.photograph("L", PatientID="other")
     unruled = amdnode(
