@@ -32,9 +32,7 @@ def test_pulled_studies_feed_the_ledger_and_nothing_is_written_into_them(tmp_pat
     ):
         orthanc.add(*old, *others)
         assert "0 eye studies" in node.command("pull", "--patient", "ID-9*").stdout
-        assert (
-            "1 eye studies" in node.command("pull", "--since", "2022-06-01", "--until", "20230601", "--dry-run").stdout
-        )
+        assert "1 eye study" in node.command("pull", "--since", "2022-06-01", "--until", "20230601", "--dry-run").stdout
         result = node.command("pull", "--patient", old[0].PatientID)
         assert result.stdout.count("1 objects fetched") == 3, result.stdout + result.stderr
         status = node.settle()
