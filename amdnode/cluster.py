@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import structlog
-from distributed import Client, KilledWorker, Security
+from distributed import Client, KilledWorker, Security, get_worker
 
 from amdnode import __version__, logs
 from amdnode.config import Analysis
@@ -137,7 +137,8 @@ def _analyse(files: list[bytes], order: Order, protocol: Protocol, identity: lis
     if _own_identity() != identity:
         return OutOfService("a worker's amdnode version or models differ from the node's")
     try:
-        with _ONE_AT_A_TIME, TemporaryDirectory(prefix="amdnode-") as folder:
+        # If this worker is killed, the next to start clears its folder.
+        with _ONE_AT_A_TIME, TemporaryDirectory(dir=get_worker().local_directory) as folder:
             paths = [Path(folder) / f"{number}.dcm" for number in range(len(files))]
             for path, content in zip(paths, files, strict=True):
                 path.write_bytes(content)

@@ -29,12 +29,13 @@ def test_a_study_survives_its_workers_death_and_a_worker_with_other_models_is_re
     tls, port = certificates(tmp_path), free_port()
     address, other = f"tls://127.0.0.1:{port}", shutil.copytree(shipped_models(), tmp_path / "other")
     (other / "oct-stage" / METADATA).write_text((other / "oct-stage" / METADATA).read_text() + " ")
+    (scratch := tmp_path / "scratch").mkdir()
     with ExitStack() as stack:
         log = stack.enter_context((tmp_path / "dask.log").open("w"))
         start("scheduler", "--port", str(port), "--protocol", "tls", "--dashboard-address", "127.0.0.1:0")
         options = (address, "--no-nanny", "--nthreads", "1", "--dashboard-address", "127.0.0.1:0", "--name")
         start("worker", *options, "stranger", AMDNODE_MODELS=str(other))
-        fit = {name: start("worker", *options, name) for name in "ab"}
+        fit = {name: start("worker", *options, name, TMPDIR=str(scratch)) for name in "ab"}
         keys = {"tls_ca_file": str(tmp_path / "ca.pem"), "require_encryption": True}
         own = {"tls_client_cert": str(tmp_path / "node.pem"), "tls_client_key": str(tmp_path / "node.key")}
         client = stack.enter_context(Client(address, security=Security(**keys, **own), timeout=90))
@@ -49,8 +50,13 @@ def test_a_study_survives_its_workers_death_and_a_worker_with_other_models_is_re
         )
         node.send(factory.scan())
         (busy,) = wait_for(lambda: [worker for worker, tasks in client.processing().items() if tasks])
+        wait_for(lambda: list(scratch.rglob("*.dcm")))
         fit[names[busy]].kill()
         assert [row["referral"] for row in node.settle()["results"]] == ["routine"]
         assert [result.Modality for result in pacs.received] == ["SEG", "SR", "DOC"]
         assert [names[event["worker"]] for event in node.events("worker refused")] == ["stranger"]
+        assert list(scratch.rglob("*.dcm"))
+        start("worker", *options, "successor", TMPDIR=str(scratch))
+        client.wait_for_workers(3, 90)
+        assert not list(scratch.rglob("*.dcm"))
     assert "Zyxwv" not in (tmp_path / "dask.log").read_text()
