@@ -11,6 +11,7 @@ from pathlib import Path
 from amdnode.dataset.vocabulary import COLUMNS, NO, SIDES, UNKNOWN, VALUES, YES, lesion_name
 from amdnode.errors import UserError
 from amdnode.spreadsheet import column_name, read_table
+from amdnode.training.keywords import plain_keywords
 
 KEYS = ("image", "study", "accession", "patient")  # the narrowest first
 _LABELS = ("amd", "dr", "maculopathy", "quality", "diagnosis", "keywords")
@@ -103,6 +104,8 @@ def _entry(place: str, cells: dict[str, str], folder: Path) -> Entry:
         elif name in VALUES:
             nhs = " R1 and R2 each span two of these." * (word in ("r1", "r2"))
             raise UserError(f"{place}: {name} is {cell!r}. Use {', '.join(dict.fromkeys(VALUES[name].values()))}.{nhs}")
+        elif name == "keywords":
+            entry.cells |= {name: terms} if (terms := plain_keywords(cell)) else {}
         elif name in COLUMNS:
             entry.cells[name] = _plain(place, name, cell)
         elif word in NO:

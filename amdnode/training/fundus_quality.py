@@ -81,7 +81,7 @@ class FundusQuality(Task):
             for row in photos
             if _GRADABLE.get(row.quality or "", not row.quality and (row.dr or row.amd in ("drusen", "dry", "wet")))
         ]
-        sound += [row for row in photos if row.keywords == "normal fundus"]
+        sound += [row for row in photos if row.is_normal]
         landmarked = [row for row in photos if row.fovea]
         groups = [
             (0.12, sound, ""),

@@ -33,7 +33,7 @@ class FundusSegment(OutlineTask):
             (0.07, [row for row in diabetic if len(row.mask_values) == 1]),
             (0.08, [row for row in self.outlined if self.values[_DRUSEN] in row.mask_values]),
             (0.04, [row for row in photos if row.amd in ("drusen", "dry") and row.dr == 0 and not row.mask]),
-            (0.16, thinned([row for row in photos if row.keywords == "normal fundus"])),
+            (0.16, thinned([row for row in photos if row.is_normal])),
             (0.08, thinned(no_retinopathy)),
             (0.12, thinned(diseased)),
         ]

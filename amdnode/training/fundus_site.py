@@ -57,7 +57,7 @@ class FundusSite(OutlineTask):
         return [
             *((0.5 / len(showing), rows) for rows in showing),
             (0.3, [row for row in self.outlined if not len(self.spots(row))]),
-            (0.2, thinned([row for row in self.photos if row.keywords == "normal fundus"])),
+            (0.2, thinned([row for row in self.photos if row.is_normal])),
         ]
 
     def site_lesions(self) -> dict[str, AddedLesion]:
@@ -69,7 +69,7 @@ class FundusSite(OutlineTask):
         return added
 
     def labelled_view(self, row: PhotoRow) -> tuple[Pixels, Pixels]:
-        return self.outlined_view(row, [row.keywords == "normal fundus"] * len(self.outputs))
+        return self.outlined_view(row, [row.is_normal] * len(self.outputs))
 
     def centre(self, row: PhotoRow, zoom: float, rng: Generator) -> Floats:
         """Often on what a new lesion must learn that it is not: the disc, the rim, a reflex, another lesion."""

@@ -1,6 +1,5 @@
 """Teaches the fundus staging model AMD, diabetic retinopathy, maculopathy and other abnormalities."""
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar
@@ -25,13 +24,6 @@ from amdnode.training.task import Aim, Example, Task
 _AMD = {None: 0.04, "none": 0, "drusen": 0.7, "dry": 1, "wet": 1, "unspecified": 1}
 _DIABETIC = tuple(lesion.name for lesion in DIABETIC)
 _SURVEYORS = ("fundus-quality", "fundus-landmarks", "fundus-segment")
-_NOT_OTHER = re.compile("normal fundus|lens dust|image quality|drusen|macular degeneration|proliferative|diabetic")
-
-
-def has_other_abnormality(row: PhotoRow) -> bool | None:
-    if row.keywords is None:
-        return None
-    return not all(_NOT_OTHER.search(keyword) for keyword in re.split("[,;]", row.keywords) if keyword.strip())
 
 
 def _fundus_stage_view(row: PhotoRow) -> Pixels:
@@ -85,7 +77,7 @@ class FundusStage(Task):
             (0.03, [row for row in self._rows if row.dr == 1]),
             (0.04, [row for row in self._rows if row.dr == 4]),
             (0.09, [row for row in self._rows if row.maculopathy is not None]),
-            (0.06, [row for row in self._rows if has_other_abnormality(row)]),
+            (0.06, [row for row in self._rows if row.other_abnormality]),
         ]
 
     @cached_property
@@ -94,7 +86,7 @@ class FundusStage(Task):
 
     @cached_property
     def _healthy(self) -> list[PhotoRow]:
-        return [row for row in self._rows if row.keywords == "normal fundus"]
+        return [row for row in self._rows if row.is_normal]
 
     @property
     def has_labels(self) -> bool:
@@ -145,6 +137,6 @@ class FundusStage(Task):
             amd=None if guessed else amd,
             neovascular=None if guessed else wet,
             maculopathy=False if row.dr in (0, 1) and row.maculopathy is None else row.maculopathy,
-            other=has_other_abnormality(row),
+            other=row.other_abnormality,
             **({} if row.dr is None else {name: row.dr > index for index, name in enumerate(grades)}),
         )

@@ -13,6 +13,7 @@ from amdnode.errors import UserError
 from amdnode.images import Kind
 from amdnode.lesions import LESIONS
 from amdnode.spreadsheet import read_table
+from amdnode.training.keywords import ABNORMAL, CLOUDING, NORMAL, plain_keywords
 
 TABLES = {Kind.PHOTOGRAPH: "photos.csv", Kind.OCT: "bscans.csv"}
 LESION_TABLE = "lesions.csv"
@@ -68,12 +69,20 @@ class PhotoRow(Row):
     disc_y: float | None = None
     fovea_x: float | None = None
     fovea_y: float | None = None
-    keywords: Annotated[str, _FOLDED] | None = None
+    keywords: Annotated[str | None, BeforeValidator(plain_keywords)] = None
 
     @property
     def clouded(self) -> bool:
         """Whether the keywords say that something hides the retina."""
-        return any(word in (self.keywords or "") for word in ("cataract", "opacity", "low image quality"))
+        return not CLOUDING.isdisjoint((self.keywords or "").split(","))
+
+    @property
+    def is_normal(self) -> bool:
+        return self.keywords == NORMAL
+
+    @property
+    def other_abnormality(self) -> bool | None:
+        return not ABNORMAL.isdisjoint(self.keywords.split(",")) if self.keywords else None
 
     @property
     def disc(self) -> Point | None:

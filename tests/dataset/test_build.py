@@ -62,7 +62,8 @@ def test_the_folder_holds_the_grades_and_nothing_that_names_a_patient(tmp_path):
     (source := tmp_path / "in").mkdir()
     factory.save(source, *images)
     write_png(source / "Doe_Jane.png", real(1))
-    table = f"Patient ID,Eye,File,DR,OCT,Name\n{study['PatientID']},L,,3,,Doe\n{study['PatientID']},R,,0,drusen,Doe\n"
+    table = f"Patient ID,Eye,File,DR,OCT,Name,Keywords\n{study['PatientID']},L,,3,,Doe,glaucoma like Mrs Doe\n"
+    table += f"{study['PatientID']},R,,0,drusen,Doe\n"
     (tmp_path / "grades.csv").write_text(table + "P-4711,R,doe_jane,1,,Doe\nP-gone,R,,1,,Roe\n")
     options = ["--grades", tmp_path / "grades.csv", "--key", tmp_path / "key", "--log", tmp_path / "log.csv"]
     result = amdnode("dataset", source, "--out", tmp_path / "out", *options, check=True)
@@ -76,6 +77,7 @@ def test_the_folder_holds_the_grades_and_nothing_that_names_a_patient(tmp_path):
         ("drusen", n + 1, 0.0039) for n in range(5)
     ]
     photograph = next(row for row in corpus.photos if row.eye == "L")
+    assert photograph.keywords == "other abnormality"
     assert {(row.patient, row.split) for row in corpus.scans} == {(photograph.patient, photograph.split)}
     stored, scan = read_picture(photograph.image, colour=True), read_picture(corpus.scans[2].image, colour=False)
     assert (lettered[:16, :80].max(), stored[:16, :80].max()) == (255, 0)

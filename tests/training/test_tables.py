@@ -1,6 +1,7 @@
 import pytest
 
 from amdnode.errors import UserError
+from amdnode.training.keywords import plain_keywords
 from amdnode.training.tables import read_corpus
 from tests.tools import shared
 
@@ -27,6 +28,28 @@ def test_other_delimiters_and_typed_forms_give_the_right_values(tmp_path, delimi
     typed = "image,dataset,patient,split,Fovea X,maculopathy,keywords\na.jpg,site,1,test,12.5,1.0,Normal\xa0fundus"
     (row,) = read(tmp_path, typed.replace(",", delimiter))
     assert (row.fovea_x, row.maculopathy, row.keywords) == (12.5, True, "normal fundus")
+
+
+@pytest.mark.parametrize(
+    ("typed", "normal", "other", "clouded"),
+    [
+        ("Normal", True, False, False),
+        ("NAD.", True, False, False),
+        ("healthy; no cataract", True, False, False),
+        ("Dry AMD, mild NPDR", False, False, False),
+        ("moderate non-proliferative retinopathy + lens dust", False, False, False),
+        ("poor quality", False, False, True),
+        ("abnormal fundus", False, True, False),
+        ("AMD and glaucoma", False, True, False),
+        ("normal fundus, early cataracts", False, True, True),
+        ("no glaucoma", False, None, False),
+        ("n/a", False, None, False),
+    ],
+)
+def test_keywords_mean_what_a_grader_meant(tmp_path, typed, normal, other, clouded):
+    for text in (typed, plain_keywords(typed) or ""):
+        (row,) = read(tmp_path, f'image,dataset,patient,split,keywords\na.jpg,site,1,test,"{text}"')
+        assert (row.is_normal, row.other_abnormality, row.clouded) == (normal, other, clouded)
 
 
 @pytest.mark.parametrize(

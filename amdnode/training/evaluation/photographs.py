@@ -29,7 +29,6 @@ from amdnode.training.evaluation.observations import (
     outline_figures,
     overlaps,
 )
-from amdnode.training.fundus_stage import has_other_abnormality
 from amdnode.training.tables import PhotoRow, Row, SiteLesion
 
 _ICDR = ("none", "mild", "moderate", "severe", "proliferative")
@@ -130,7 +129,7 @@ def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol, *, outlined: boo
     amd = next((row.amd for row in rows if row.amd), None)
     dr = max((row.dr for row in rows if row.dr is not None), default=None)
     maculopathy = max((row.maculopathy for row in rows if row.maculopathy is not None), default=None)
-    other = has_other_abnormality(rows[0])
+    other = rows[0].other_abnormality
     if amd:
         yield "amd_auc_with_drusen", (chance(eye, "amd"), amd != "none")
     if amd and amd != "drusen":
@@ -149,7 +148,7 @@ def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol, *, outlined: boo
         yield "other_auc", (chance(eye, "other"), other)
     if other:
         yield "other_not_referred", (not eye.referral, 1)
-    if rows[0].keywords == "normal fundus":
+    if rows[0].is_normal:
         yield "normal_given_amd_stage", (flagged("amd") and not eye.verdicts["amd"].abstain, 1)
     if any(row.quality not in ("reject", "anterior") and not row.clouded for row in rows):
         yield "gradable_abstained", (abstained(eye), 1)
