@@ -117,10 +117,13 @@ def test_the_quick_commands_import_no_torch(tmp_path):
 
 def test_threads_that_meet_in_the_runtimes_first_use_do_not_deadlock():
     script = """
-import sys, numpy, amdnode.nets.engine as engine
+import concurrent.futures, sys, threading, numpy, amdnode.nets.engine as engine
+network, together = engine.Models(device="cpu", threads=4)["oct-segment"].load(), threading.Barrier(32)
 sys.setswitchinterval(1e-6)
-models = engine.Models(device="cpu", threads=4)
-models["oct-segment"].load()
-print(len(list(models.each(models["oct-segment"].maps, [numpy.zeros((32, 32), "uint8")] * 8))))
+def first_use(_):
+    together.wait()
+    return network([numpy.zeros((32, 32), "uint8")])
+print(len(list(concurrent.futures.ThreadPoolExecutor(32).map(first_use, range(32)))))
 """
-    assert [run(sys.executable, "-c", script, timeout=60).stdout for _ in range(3)] == ["8\n"] * 3
+    # Unguarded, about one process in four hangs.
+    assert [run(sys.executable, "-c", script, timeout=60).stdout for _ in range(10)] == ["32\n"] * 10
