@@ -27,7 +27,7 @@ from amdnode.training.oct_lesions import add_drusen, add_subretinal_fluid
 from amdnode.training.oct_segment import OctSegment
 from amdnode.training.tables import read_corpus
 
-STEPS = 400
+STEPS = 1400  # after 400, a network may not have begun to outline cysts
 
 
 def score(model: Model, task: OctSegment) -> dict[str, float]:
