@@ -48,7 +48,7 @@ def make_site(data, split, folder):
         for row in chosen:
             cells = row.model_dump() | _own(row, own_split) | {"mask_values": " ".join(map(str, row.mask_values))}
             tables["photos.csv" if isinstance(row, PhotoRow) else "bscans.csv"].append(cells)
-        healthy = [row for row in rows if getattr(row, "keywords", "") == "normal fundus" and row not in chosen]
+        healthy = [row for row in rows if isinstance(row, PhotoRow) and row.is_normal and row not in chosen]
         for number, row in enumerate(healthy[: _PAINTED[index]]):
             pixels = read_picture(row.image, colour=True)
             pixels, outline = with_atrophy(pixels, rng) if number % 2 else (pixels, np.zeros(pixels.shape[:2], bool))

@@ -105,7 +105,8 @@ def _entry(place: str, cells: dict[str, str], folder: Path) -> Entry:
             nhs = " R1 and R2 each span two of these." * (word in ("r1", "r2"))
             raise UserError(f"{place}: {name} is {cell!r}. Use {', '.join(dict.fromkeys(VALUES[name].values()))}.{nhs}")
         elif name == "keywords":
-            entry.cells |= {name: terms} if (terms := plain_keywords(cell)) else {}
+            if terms := plain_keywords(cell):
+                entry.cells[name] = terms
         elif name in COLUMNS:
             entry.cells[name] = _plain(place, name, cell)
         elif word in NO:

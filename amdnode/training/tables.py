@@ -13,7 +13,7 @@ from amdnode.errors import UserError
 from amdnode.images import Kind
 from amdnode.lesions import LESIONS
 from amdnode.spreadsheet import read_table
-from amdnode.training.keywords import ABNORMAL, CLOUDING, NORMAL, plain_keywords
+from amdnode.training.keywords import ABNORMAL, CLOUDING, DISEASES, NORMAL, plain_keywords
 
 TABLES = {Kind.PHOTOGRAPH: "photos.csv", Kind.OCT: "bscans.csv"}
 LESION_TABLE = "lesions.csv"
@@ -71,18 +71,26 @@ class PhotoRow(Row):
     fovea_y: float | None = None
     keywords: Annotated[str | None, BeforeValidator(plain_keywords)] = None
 
+    def _mentions(self, terms: frozenset[str]) -> bool:
+        return not terms.isdisjoint((self.keywords or "").split(","))
+
     @property
     def clouded(self) -> bool:
         """Whether the keywords say that something hides the retina."""
-        return not CLOUDING.isdisjoint((self.keywords or "").split(","))
+        return self._mentions(CLOUDING)
+
+    @property
+    def diseased(self) -> bool:
+        """By any grade or keyword."""
+        return bool(self.amd not in (None, "none") or self.dr or self.maculopathy or self._mentions(DISEASES))
 
     @property
     def is_normal(self) -> bool:
-        return self.keywords == NORMAL
+        return self.keywords == NORMAL and not self.diseased
 
     @property
     def other_abnormality(self) -> bool | None:
-        return not ABNORMAL.isdisjoint(self.keywords.split(",")) if self.keywords else None
+        return self._mentions(ABNORMAL) if self.keywords else None
 
     @property
     def disc(self) -> Point | None:

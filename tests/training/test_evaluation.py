@@ -118,6 +118,24 @@ def test_an_eye_with_an_outlined_lesion_is_not_counted_as_healthy(tmp_path):
     assert (figures["healthy_referred"]["count"], figures["atrophy_sensitivity"]["value"]) == (1, 0)
 
 
+def test_an_eye_is_as_sick_as_its_sickest_image(tmp_path):
+    write_png(tmp_path / "eye.png", factory.fundus())
+    write_png(tmp_path / "scan.png", scan := factory.drusen_volume()[2])
+    write_png(tmp_path / "fluid.png", cv2.circle(np.zeros(scan.shape, np.uint8), (200, 200), 9, 1, -1))
+    photos = ["1,none,0,0", "2,none,0,1", "3,,0,0,AMD", "4,none", "4,wet", "5,none,0,0,normal", "5,,,,glaucoma"]
+    scans = ["1,normal", "2,normal", "2,wet", "3,normal,fluid.png,1"]
+    for table, image, columns, rows in (
+        ("photos", "eye", "amd,dr,maculopathy,keywords", photos),
+        ("bscans", "scan", "diagnosis,mask,mask_values", scans),
+    ):
+        lines = [f"{image}.png,{table},test,L,v,{row}" for row in rows]
+        header = f"image,dataset,split,eye,volume,patient,{columns}"
+        (tmp_path / f"{table}.csv").write_text("\n".join([header, *lines]))
+    datasets = json.loads(amdnode("evaluate", tmp_path, "--json", check=True).stdout)["datasets"]
+    for table in ("photos", "bscans"):
+        assert [datasets[table][name]["count"] for name in ("healthy_referred", "gravely_sick_not_referred")] == [1, 1]
+
+
 def test_a_site_gets_a_report_moves_a_threshold_and_compares(tmp_path):
     camera, scans = "<script>alert(1)</script>", shared("data/images/kermany")
     pictures = {"normal": sorted(scans.glob("NORMAL*"))[:3], "wet": sorted(scans.glob("CNV*"))[:9]}

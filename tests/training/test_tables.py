@@ -44,12 +44,30 @@ def test_other_delimiters_and_typed_forms_give_the_right_values(tmp_path, delimi
         ("normal fundus, early cataracts", False, True, True),
         ("no glaucoma", False, None, False),
         ("n/a", False, None, False),
+        ("none", False, None, False),
+        ("normal?", False, True, False),
+        ("?AMD", False, False, False),
+        ("normal, no DR but glaucoma", False, True, False),
+        ("Normal; no DR. Vein occlusion", False, True, False),
+        ("normal, no red reflex", False, True, False),
+        ("normal, not gradable", False, False, True),
+        ("normal, severe", False, True, False),
+        ("AMD with vein occlusion", False, True, False),
+        ("AMD/glaucoma", False, True, False),
+        ("dry AMD with mild NPDR", False, False, False),
+        ("AMD without DR", False, False, False),
     ],
 )
 def test_keywords_mean_what_a_grader_meant(tmp_path, typed, normal, other, clouded):
     for text in (typed, plain_keywords(typed) or ""):
         (row,) = read(tmp_path, f'image,dataset,patient,split,keywords\na.jpg,site,1,test,"{text}"')
         assert (row.is_normal, row.other_abnormality, row.clouded) == (normal, other, clouded)
+
+
+@pytest.mark.parametrize(("column", "grade"), [("dr", 1), ("amd", "drusen"), ("maculopathy", 1)])
+def test_a_grade_of_disease_outweighs_the_keyword_normal(tmp_path, column, grade):
+    (row,) = read(tmp_path, f"image,dataset,patient,split,keywords,{column}\na.jpg,site,1,test,normal,{grade}")
+    assert not row.is_normal
 
 
 @pytest.mark.parametrize(

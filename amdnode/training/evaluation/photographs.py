@@ -31,6 +31,7 @@ from amdnode.training.evaluation.observations import (
 )
 from amdnode.training.tables import PhotoRow, Row, SiteLesion
 
+_AMD_BY_GRAVITY = ("none", "drusen", "unspecified", "dry", "wet")
 _ICDR = ("none", "mild", "moderate", "severe", "proliferative")
 _AMD = ("dry", "wet", "unspecified")
 
@@ -126,10 +127,11 @@ def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol, *, outlined: boo
         """Given a grade of disease, or none at all."""
         return eye.verdicts[scale].grade != protocol.scales[scale].grades[0]
 
-    amd = next((row.amd for row in rows if row.amd), None)
+    amd = max((row.amd for row in rows if row.amd), key=_AMD_BY_GRAVITY.index, default=None)
     dr = max((row.dr for row in rows if row.dr is not None), default=None)
     maculopathy = max((row.maculopathy for row in rows if row.maculopathy is not None), default=None)
-    other = rows[0].other_abnormality
+    other = max((row.other_abnormality for row in rows if row.other_abnormality is not None), default=None)
+    diseased = outlined or any(row.diseased for row in rows)
     if amd:
         yield "amd_auc_with_drusen", (chance(eye, "amd"), amd != "none")
     if amd and amd != "drusen":
@@ -148,11 +150,11 @@ def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol, *, outlined: boo
         yield "other_auc", (chance(eye, "other"), other)
     if other:
         yield "other_not_referred", (not eye.referral, 1)
-    if rows[0].is_normal:
+    if any(row.is_normal for row in rows) and not diseased:
         yield "normal_given_amd_stage", (flagged("amd") and not eye.verdicts["amd"].abstain, 1)
     if any(row.quality not in ("reject", "anterior") and not row.clouded for row in rows):
         yield "gradable_abstained", (abstained(eye), 1)
-    healthy = (amd == "none" or dr == 0) and amd in (None, "none") and not (dr or other or outlined)
+    healthy = (amd == "none" or dr == 0) and not diseased
     yield from outcomes(eye, healthy=healthy, sick=amd in _AMD or (dr or 0) >= 2, grave=amd == "wet" or (dr or 0) >= 3)
 
 

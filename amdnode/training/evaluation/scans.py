@@ -32,6 +32,7 @@ from amdnode.training.evaluation.observations import (
 from amdnode.training.tables import ScanRow
 
 CLASSES = ("normal", "drusen", "wet")
+_BY_GRAVITY = ("no_dme", "normal", "drusen", "dme", "wet")
 
 
 def see_scan(rows: list[ScanRow], models: Models, protocol: Protocol) -> Seen:
@@ -59,7 +60,8 @@ def see_scan(rows: list[ScanRow], models: Models, protocol: Protocol) -> Seen:
     for name, own in outlined.items():
         observed += outline_figures(name, np.sum(own, axis=0).tolist(), "percent", 100 / len(own) / frames[0].size)
     observed += [*_thickness(rows, analysis), *_drusen(rows, frames[0].shape, analysis)]
-    observed += _diagnosis(next((row.diagnosis for row in rows if row.diagnosis), None), eye)
+    diagnosis = max((row.diagnosis for row in rows if row.diagnosis), key=_BY_GRAVITY.index, default=None)
+    observed += _diagnosis(diagnosis, eye, outlined=any(true for own in outlined.values() for *_, true in own))
     return Seen(eye, dict.fromkeys(rows, analysis) if analysis else {}, observed)
 
 
@@ -105,7 +107,7 @@ def _drusen(rows: list[ScanRow], shape: tuple[int, ...], analysis: Analysis | No
         yield "drusen_volume_error", (abs(ours - theirs), theirs)
 
 
-def _diagnosis(diagnosis: str | None, eye: Eye) -> Iterator[Observation]:
+def _diagnosis(diagnosis: str | None, eye: Eye, *, outlined: bool) -> Iterator[Observation]:
     """An eye that was abstained on is in no class, so it counts against the weighted sensitivity."""
     amd = eye.verdicts["amd"]
     called = None if not amd.grade else "wet" if eye.neovascular else "drusen" if amd.supported else "normal"
@@ -127,4 +129,4 @@ def _diagnosis(diagnosis: str | None, eye: Eye) -> Iterator[Observation]:
         yield "oedema_referred", (eye.referral > Referral.NONE, 1)
         yield "oedema_called_wet_amd", (eye.neovascular, 1)
     sick = diagnosis in ("drusen", "wet", "dme")
-    yield from outcomes(eye, healthy=diagnosis == "normal", sick=sick, grave=diagnosis == "wet")
+    yield from outcomes(eye, healthy=diagnosis == "normal" and not outlined, sick=sick, grave=diagnosis == "wet")
