@@ -6,25 +6,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import structlog
 from pydicom import Dataset
 
-from amdnode.arrays import Pixels
-from amdnode.evidence import Analysis
+from amdnode.domain.arrays import Pixels
+from amdnode.domain.evidence import Analysis
+from amdnode.domain.images import Bearing, OctScan, Photograph, Refusal
+from amdnode.domain.results import StudyResult
+from amdnode.domain.revision import Order
+from amdnode.domain.visits import Visit
 from amdnode.fundus.analysis import analyse_photograph
+from amdnode.fundus.detection import Detection, detect
 from amdnode.fundus.dirt import find_dirt
-from amdnode.fundus.segmentation import Mark
-from amdnode.fundus.survey import Survey, survey_photograph
+from amdnode.fundus.segmentation import Candidate
 from amdnode.grading.change import follow
 from amdnode.grading.eyes import grade_eyes, judge_image
 from amdnode.grading.files import shipped_protocol
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.records import record, technique
 from amdnode.grading.simplified import simplified_score
-from amdnode.history import Visit
-from amdnode.images import Bearing, OctScan, Photograph, Refusal
 from amdnode.ingest.geometry import Layout
 from amdnode.ingest.study import StudyReader
 from amdnode.nets.engine import Models
@@ -36,14 +37,13 @@ from amdnode.report.outcome import ImageOutcome, Outcome
 from amdnode.report.seg import build_seg
 from amdnode.report.sr import build_sr
 from amdnode.report.summary import summarise
-from amdnode.revision import Order
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Results:
-    summary: dict[str, Any]
+    summary: StudyResult
     objects: list[Dataset]  # SEGs, SR, PDF, pictures; nothing for a study with no eye image
     digests: dict[str, str]  # of each eye image, by SOP Instance UID
     visit: Visit | None  # None without a date or a graded image
@@ -75,7 +75,7 @@ def analyze(
         images,
         declined,
         simplified_score(eyes, readings, protocol, age_years),
-        {eye.laterality: courses for eye, courses in followed},
+        {eye.laterality: trends for eye, trends in followed},
     )
     objects = []
     if eyes and order.kinds:
@@ -104,10 +104,10 @@ class _Images:
         self._scans: list[ImageOutcome] = []
 
     def read(self) -> list[ImageOutcome]:
-        surveys = list(filter(None, self._models.each(self._survey, self._photographs())))
+        detections = list(filter(None, self._models.each(self._detect, self._photographs())))
         self._on_files([])
-        finish = partial(self._finish, find_dirt([survey for _, survey in surveys]))
-        finished = list(filter(None, self._models.each(finish, self._announced(surveys))))
+        finish = partial(self._finish, find_dirt([detection for _, detection in detections]))
+        finished = list(filter(None, self._models.each(finish, self._announced(detections))))
         self._on_files([])
         return self._scans + finished
 
@@ -122,22 +122,24 @@ class _Images:
                 with self._declining_on_failure(acquisition.layout):
                     self._scans.append(self._scan(acquisition.image, acquisition.layout))
 
-    def _survey(self, photograph: tuple[Layout, Photograph]) -> tuple[Layout, Survey] | None:
+    def _detect(self, photograph: tuple[Layout, Photograph]) -> tuple[Layout, Detection] | None:
         layout, image = photograph
         with self._declining_on_failure(layout):
-            return layout, survey_photograph(image, self._models)
+            return layout, detect(image, self._models)
         return None
 
-    def _announced(self, surveys: list[tuple[Layout, Survey]]) -> Iterator[tuple[int, Layout, Survey]]:
-        for number, (layout, survey) in enumerate(surveys, len(self._scans) + 1):
+    def _announced(self, detections: list[tuple[Layout, Detection]]) -> Iterator[tuple[int, Layout, Detection]]:
+        for number, (layout, detection) in enumerate(detections, len(self._scans) + 1):
             self._on_files([instance.path for instance in layout.instances])
-            yield number, layout, survey
+            yield number, layout, detection
 
-    def _finish(self, dirt: set[Mark], photograph: tuple[int, Layout, Survey]) -> ImageOutcome | None:
-        number, layout, survey = photograph
+    def _finish(self, dirt: set[Candidate], photograph: tuple[int, Layout, Detection]) -> ImageOutcome | None:
+        number, layout, detection = photograph
         with self._declining_on_failure(layout):
-            analysis = analyse_photograph(survey, dirt, self._models, self._disc_um)
-            return self._outcome(analysis, layout, number, pictures.of_photograph(survey.view, survey.field, analysis))
+            analysis = analyse_photograph(detection, dirt, self._models, self._disc_um)
+            return self._outcome(
+                analysis, layout, number, pictures.of_photograph(detection.view, detection.field, analysis)
+            )
         return None
 
     def _scan(self, scan: OctScan, layout: Layout) -> ImageOutcome:

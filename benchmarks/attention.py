@@ -13,19 +13,19 @@ from typing import get_args
 
 import numpy as np
 
-from amdnode.arrays import between
+from amdnode.dataset.tables import read_corpus
+from amdnode.domain.arrays import between
+from amdnode.evaluation.metrics import ratio, value_of
+from amdnode.evaluation.observations import counted, dice_parts
 from amdnode.nets.bundle import Attention, read_bundle
 from amdnode.nets.engine import Model
-from amdnode.oct import mounds
+from amdnode.oct import elevations
 from amdnode.oct.layers import trace
-from amdnode.training.evaluation.observations import counted, dice_parts
-from amdnode.training.export import export
-from amdnode.training.figures import ratio, value_of
+from amdnode.training.export.bundle import export
 from amdnode.training.fit import Schedule, fit
-from amdnode.training.oct_labels import PRESENT, UNLABELLED
-from amdnode.training.oct_lesions import add_drusen, add_subretinal_fluid
-from amdnode.training.oct_segment import OctSegment
-from amdnode.training.tables import read_corpus
+from amdnode.training.oct.labels import PRESENT, UNLABELLED
+from amdnode.training.oct.lesions import add_drusen, add_subretinal_fluid
+from amdnode.training.oct.segment import OctSegment
 
 STEPS = 1400  # after 400, a network may not have begun to outline cysts
 
@@ -46,8 +46,11 @@ def score(model: Model, task: OctSegment) -> dict[str, float]:
     for healthy in map(task.labelled, task.canvases):
         sample = add_drusen(healthy, rng, smallest_px=5)
         found, rows = trace(sample.scan, maps), len(sample.scan)
-        resting = mounds.resting_gap(found.gap)
-        floor, height = found.lines[2] - resting, mounds.heights(found.gap[None], resting, mounds.ALONG_BSCANS)[0]
+        resting = elevations.resting_gap(found.gap)
+        floor, height = (
+            found.lines[2] - resting,
+            elevations.heights(found.gap[None], resting, elevations.ALONG_BSCANS)[0],
+        )
         true = between(sample.lines[1], healthy.lines[1], rows)
         parts["added_drusen_dice"].append(dice_parts(*counted(between(floor - height, floor, rows), true)))
         sample = add_subretinal_fluid(healthy, rng)

@@ -9,20 +9,20 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from amdnode.arrays import Pixels, resize
 from amdnode.cli.display import track
+from amdnode.dataset.tables import read_corpus
+from amdnode.domain.arrays import Pixels, resize
+from amdnode.domain.images import Laterality, Photograph, Refusal
+from amdnode.evaluation.cases import Case, run_cases
+from amdnode.evaluation.metrics import estimate, ratio
+from amdnode.evaluation.summary import by_dataset, tabulate
 from amdnode.fundus.analysis import analyse_photograph
-from amdnode.fundus.survey import survey_photograph
+from amdnode.fundus.detection import detect
 from amdnode.grading.eyes import grade_eyes
 from amdnode.grading.files import MAIN_SCALES, shipped_protocol
-from amdnode.images import Laterality, Photograph, Refusal
 from amdnode.nets.engine import Models
-from amdnode.pictures import read_picture
+from amdnode.support.pictures import read_picture
 from amdnode.training.augment import recompress
-from amdnode.training.evaluation.cases import Case, run_cases
-from amdnode.training.evaluation.summary import by_dataset, tabulate
-from amdnode.training.figures import estimate, ratio
-from amdnode.training.tables import read_corpus
 
 PER_DATASET = 25
 DATASETS = ("odir", "idrid-grades", "deepdrid", "eyepacs")
@@ -44,7 +44,7 @@ def result(photograph: Photograph, models: Models) -> tuple[list[str | None], st
     """The grades and the referral; None if the photograph is declined."""
     protocol = shipped_protocol()
     try:
-        analysis = analyse_photograph(survey_photograph(photograph, models), set(), models, protocol.disc_diameter_um)
+        analysis = analyse_photograph(detect(photograph, models), set(), models, protocol.disc_diameter_um)
     except Refusal:
         return None
     (eye,) = grade_eyes([analysis.reading], [], protocol, None)

@@ -13,21 +13,21 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from amdnode import pipeline
-from amdnode.arrays import resize
 from amdnode.cli.display import track
+from amdnode.dataset import references
+from amdnode.dataset.tables import read_corpus
 from amdnode.demo import phantom
-from amdnode.images import OctScan, Raster
+from amdnode.domain.arrays import resize
+from amdnode.domain.images import OctScan, Raster
+from amdnode.domain.revision import Order
+from amdnode.evaluation.metrics import estimate, ratio, value_of
+from amdnode.evaluation.observations import counted, dice_parts
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
-from amdnode.oct.levels import standardise
-from amdnode.pictures import read_picture
-from amdnode.revision import Order
-from amdnode.training import references
-from amdnode.training.evaluation.observations import counted, dice_parts
-from amdnode.training.figures import estimate, ratio, value_of
-from amdnode.training.oct_faults import FAULTS, spoil
-from amdnode.training.tables import read_corpus
-from tests import factory
+from amdnode.oct.standardise import standardise
+from amdnode.support.pictures import read_picture
+from amdnode.training.oct.faults import FAULTS, spoil
+from testkit import factory
 
 PER_DATASET = 20
 DATASETS = ("kermany", "duke-amd", "duke-dme", "tvhl", "rasp")
@@ -44,8 +44,8 @@ def graded(frames, spacing, models):
     """Through DICOM: the stage, the referral, and whether the scan was abstained on or declined."""
     with TemporaryDirectory() as folder:
         files = factory.save(Path(folder), factory.scan(frames, spacing))
-        (eye,) = pipeline.analyze(files, models, Order(frozenset())).summary["eyes"]
-    return eye["amd"]["grade"], eye["referral"], eye["quality"] == "unusable"
+        (eye,) = pipeline.analyze(files, models, Order(frozenset())).summary.eyes
+    return eye.amd.grade, eye.referral, eye.quality == "unusable"
 
 
 def forms(frames, spacing):

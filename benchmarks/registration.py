@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from amdnode.dataset.registration import fit_vessels
-from amdnode.errors import UserError
-from amdnode.pictures import read_picture
-from amdnode.training.tables import read_corpus
-from tests.factory import angiogram, misfit
+from amdnode.dataset.tables import read_corpus
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_picture
+from testkit.factory import angiogram, misfit
 
 _EACH = {"odir": 40, "deepdrid": 30, "idrid-grades": 30}
 

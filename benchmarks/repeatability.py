@@ -14,22 +14,22 @@ from pathlib import Path
 
 import numpy as np
 
-from amdnode.arrays import resize
 from amdnode.cli.display import track
-from amdnode.evidence import Call
+from amdnode.dataset.tables import read_corpus
+from amdnode.domain.arrays import resize
+from amdnode.domain.evidence import Call
+from amdnode.domain.images import OctScan, Photograph, Raster, Refusal
+from amdnode.domain.lesions import DETACHMENT, DRUSEN, FLUIDS
 from amdnode.fundus.analysis import analyse_photograph
-from amdnode.fundus.survey import survey_photograph
+from amdnode.fundus.detection import detect
 from amdnode.grading.eyes import judge_image
 from amdnode.grading.files import shipped_protocol
 from amdnode.grading.records import measured
-from amdnode.images import OctScan, Photograph, Raster, Refusal
-from amdnode.lesions import DETACHMENT, DRUSEN, FLUIDS
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
-from amdnode.oct.levels import padding
-from amdnode.pictures import read_picture
+from amdnode.oct.standardise import padding
+from amdnode.support.pictures import read_picture
 from amdnode.training import augment
-from amdnode.training.tables import read_corpus
 
 EYES = 40
 DUKE_MM = (0.123, 0.00387, 0.0113)  # about; the volume's own spacing is not at hand
@@ -68,8 +68,8 @@ def photographs(corpus, models, rng):
         pixels, pair = read_picture(row.image, colour=True), []
         pixels = resize(pixels, *(side // (1 + len(pixels) // 2000) for side in pixels.shape[:2]))
         for _ in range(2):
-            survey = survey_photograph(Photograph(photograph_again(pixels, rng)), models)
-            reading = analyse_photograph(survey, set(), models, protocol.disc_diameter_um).reading
+            detection = detect(Photograph(photograph_again(pixels, rng)), models)
+            reading = analyse_photograph(detection, set(), models, protocol.disc_diameter_um).reading
             pair.append(measured(reading, judge_image(reading, protocol, None)))
         yield pair
 

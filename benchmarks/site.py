@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from amdnode.pictures import read_picture, write_png
-from amdnode.spreadsheet import write_csv
-from amdnode.training.tables import FIRST_SITE_VALUE, LESION_TABLE, PhotoRow, read_corpus
+from amdnode.dataset.tables import FIRST_SITE_VALUE, LESION_TABLE, PhotoRow, read_corpus
+from amdnode.support.pictures import read_picture, write_png
+from amdnode.support.spreadsheet import write_csv
 from benchmarks.speed.timing import timed
-from tests.factory import with_atrophy
-from tests.tools import amdnode
+from testkit.factory import with_atrophy
+from testkit.tools import amdnode
 
 # The most images of each dataset that the site trains on, and is measured on.
 _SIZES = {

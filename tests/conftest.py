@@ -7,7 +7,7 @@ from amdnode.nets.engine import Models
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads spin as they wait, and starve the other test process
-pytest.register_assert_rewrite("tests.tools", "tests.node.harness")
+pytest.register_assert_rewrite("testkit")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -2,12 +2,14 @@
 
 import re
 
-from amdnode.config import Archive, Destination, Peer, Section
+from amdnode.config.destinations import Destination
+from amdnode.config.fields import Peer, Section
+from amdnode.config.settings import Archive
 from amdnode.grading.files import shipped_protocol
 from amdnode.ingest.triage import GRADED_CLASSES
-from amdnode.node.listener import TRANSFER_SYNTAXES
+from amdnode.node.receiving.listener import TRANSFER_SYNTAXES
 from amdnode.report.codes import private_codes
-from tests.tools import ROOT
+from testkit.tools import ROOT
 
 
 def test_the_conformance_tables_are_the_codes_own():

@@ -6,13 +6,13 @@ from pydicom import dcmread, uid
 from skimage import data
 
 from amdnode import __version__, pipeline
-from amdnode.grading.referral import Referral
-from amdnode.pictures import read_picture
+from amdnode.domain.referral import Referral
+from amdnode.domain.revision import Order, Predecessor
 from amdnode.report.encoding import encode
-from amdnode.revision import Order, Predecessor
-from tests import factory
-from tests.factory import content, item
-from tests.tools import assert_valid, shared
+from amdnode.support.pictures import read_picture
+from testkit import factory
+from testkit.factory import content, item
+from testkit.tools import assert_valid, shared
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # some headers here are malformed on purpose
 
@@ -22,7 +22,7 @@ def analyze(tmp_path, models):
     def call(*images, **options):
         results = pipeline.analyze(factory.save(tmp_path, *images), models, Order(frozenset({"sr"}), **options))
         call.files = factory.save(tmp_path, *results.objects)
-        return results.summary, [dcmread(path) for path in call.files]
+        return results.summary.model_dump(mode="json"), [dcmread(path) for path in call.files]
 
     return call
 

@@ -27,7 +27,7 @@ from amdnode.cli import (
     status,
     train,
 )
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 # Typer's own tracebacks show local variables, which here hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -11,7 +11,7 @@ def acknowledge(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Take a study off the grader's list. It records who has seen the study."""
-    from amdnode.node import worklist
+    from amdnode.node.review import worklist
 
     worklist.acknowledge(open_ledger(config)[1], study.strip(), by or operator())
     print("Acknowledged.")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from amdnode.cli.options import AsJson, DeviceName, ModelsFolder, ProtocolsFolder
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 
 def analyze(
@@ -21,12 +21,12 @@ def analyze(
     device: DeviceName = "auto",
 ) -> None:
     """Analyse DICOM files as the node would, with no PACS. A patient's studies are compared with one another."""
-    from amdnode.config import Analysis
-    from amdnode.history import Visit
-    from amdnode.nets.bundle import read_bundles
+    from amdnode.config.settings import AnalysisSettings
+    from amdnode.domain.revision import KIND_OF_MODALITY, USUAL_KINDS, Order
+    from amdnode.domain.visits import Visit
+    from amdnode.nets.bundle import read_bundles, site_lesion_names
     from amdnode.nets.device import require_device
-    from amdnode.revision import KIND_OF_MODALITY, USUAL_KINDS, Order
-    from amdnode.worker import AnalysisFailed, Job, Worker
+    from amdnode.workers.local import AnalysisFailed, Job, Worker
 
     read_bundles(models)
     require_device(device)
@@ -34,14 +34,14 @@ def analyze(
     if protocols:
         from amdnode.grading.files import load_protocol
 
-        protocol = load_protocol(protocols, models)
+        protocol = load_protocol(protocols, site_lesion_names(models))
     out.mkdir(parents=True, exist_ok=True)
-    with closing(Worker(Analysis(models_dir=models, device=device), protocol)) as worker:
+    with closing(Worker(AnalysisSettings(models_dir=models, device=device), protocol)) as worker:
         # The worker loads its models while these load.
-        from amdnode import logs
         from amdnode.cli.display import err, progress, say, show_study
         from amdnode.ingest.folders import find_studies
         from amdnode.ingest.triage import subject_of
+        from amdnode.support import logs
 
         logs.configure()
         studies, skipped = find_studies(paths)
@@ -64,5 +64,7 @@ def analyze(
                 continue
             if product.visit:
                 visits[product.visit.patient.id].append(product.visit)
-            print(json.dumps(product.summary), flush=True) if as_json else show_study(product.summary)
+            print(json.dumps(product.summary.model_dump(mode="json")), flush=True) if as_json else show_study(
+                product.summary
+            )
     raise typer.Exit(1 if failures else 0)

@@ -13,8 +13,8 @@ def audit(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Print the audit trail as CSV. It says what was received, sent, viewed and purged."""
-    from amdnode.node.audit import COLUMNS, trail
-    from amdnode.spreadsheet import write_csv
+    from amdnode.node.review.audit import COLUMNS, trail
+    from amdnode.support.spreadsheet import write_csv
 
     ledger = open_ledger(config)[1]
     with private_file(Path("-")) as file:

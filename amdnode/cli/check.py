@@ -5,9 +5,9 @@ from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile, load_as_owner
 
 def check(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Check the config, the models, the disk and each destination."""
-    from amdnode import logs
     from amdnode.cli.display import say
     from amdnode.node.checks import run_checks
+    from amdnode.support import logs
 
     settings, failures = load_as_owner(config), 0
     logs.configure()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from amdnode.cli.options import private_file
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 _EXAMPLES = 3
 
@@ -26,12 +26,12 @@ def dataset(
     log: Annotated[Path | None, typer.Option(dir_okay=False, help="A CSV file of what became of every input.")] = None,
 ) -> None:
     """Build a labelled folder from a site's own images. It holds grades and outlines, and no identifiers."""
-    from amdnode import logs
     from amdnode.cli.display import say, show_table, track
     from amdnode.dataset.build import Plan, build
     from amdnode.dataset.privacy import Pseudonyms
     from amdnode.dataset.vocabulary import declare_lesions
-    from amdnode.spreadsheet import write_csv
+    from amdnode.support import logs
+    from amdnode.support.spreadsheet import write_csv
 
     key = key or Path(typer.get_app_dir("amdnode")) / "dataset.key"
     if out.exists() and any(out.iterdir()):

@@ -17,10 +17,10 @@ def demo(
     models: ModelsFolder = None,
 ) -> None:
     """Try the node out with a built-in PACS. It sends studies to a node on this machine, and shows what comes back."""
-    from amdnode import logs
     from amdnode.cli.display import err, say, show_study, show_table
     from amdnode.demo.round_trip import round_trip
     from amdnode.report.common import DISCLAIMER
+    from amdnode.support import logs
 
     logs.configure()
     trip = round_trip(files or [], out, models, lambda step: say(step, err))

@@ -3,12 +3,15 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
+
+if TYPE_CHECKING:
+    from amdnode.domain.results import ScaleResult, StudyResult
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -37,28 +40,28 @@ def show_table(title: str, rows: Sequence[Mapping[str, object]]) -> None:
         out.print(table)
 
 
-def show_study(summary: Mapping[str, Any]) -> None:
-    def grade(scale: Mapping[str, Any] | None) -> str:
-        return "not assessed" if scale is None else scale["grade"] or "NOT GRADED"
+def show_study(study: "StudyResult") -> None:
+    def grade(scale: "ScaleResult | None") -> str:
+        return "not assessed" if scale is None else scale.grade or "NOT GRADED"
 
-    title = f"Study {summary['study_instance_uid']}: referral {summary['referral']}"
-    scales = dict.fromkeys(name for eye in summary["eyes"] for name, value in eye.items() if isinstance(value, dict))
+    title = f"Study {study.study_instance_uid}: referral {study.referral}"
+    scales = dict.fromkeys(name for eye in study.eyes for name in eye.scales)
     rows = [
-        {"eye": eye["laterality"] or "unknown", "referral": eye["referral"]}
-        | {_HEADINGS.get(name, name): grade(eye.get(name)) for name in scales}
-        for eye in summary["eyes"]
+        {"eye": eye.laterality or "unknown", "referral": eye.referral}
+        | {_HEADINGS.get(name, name): grade(eye.scales.get(name)) for name in scales}
+        for eye in study.eyes
     ]
     show_table(title, rows) if rows else say(title)
-    for eye in summary["eyes"]:
-        reasons = [reason for name in scales for reason in eye.get(name, {}).get("abstain", ())]
-        for line in dict.fromkeys([*reasons, *eye["review_reasons"], *eye["notes"]]):
-            say(f"  {eye['laterality'] or '?'}: {line}")
-    if (risk := summary.get("simplified_score")) and risk["points"]:
+    for eye in study.eyes:
+        reasons = [reason for scale in eye.scales.values() for reason in scale.abstain]
+        for line in dict.fromkeys([*reasons, *eye.review_reasons, *eye.notes]):
+            say(f"  {eye.laterality or '?'}: {line}")
+    if (risk := study.simplified_score) and risk.points and risk.five_year_percent:
         line = "  AREDS simplified score {} to {}; five-year risk of late AMD {:g} to {:g}%"
-        say(line.format(*risk["points"], *risk["five_year_percent"]))
-    for item in summary["declined"]:
-        say(f"  Declined {item['sop_instance_uid']}: {item['reason']}")
-    for note in summary["notes"]:
+        say(line.format(*risk.points, *risk.five_year_percent))
+    for item in study.declined:
+        say(f"  Declined {item.sop_instance_uid}: {item.reason}")
+    for note in study.notes:
         say(f"  {note}")
     say("")
 

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from amdnode.cli.options import AsJson, DeviceName, LabelledFolder, ModelsFolder, ProtocolsFolder
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 if TYPE_CHECKING:
-    from amdnode.training.evaluation.report import Evaluation
-    from amdnode.training.figures import Figure
+    from amdnode.evaluation.metrics import Estimate
+    from amdnode.evaluation.report import Evaluation
 
 
 def evaluate(
@@ -27,17 +27,18 @@ def evaluate(
 ) -> None:
     """Measure the pipeline on a labelled folder."""
     from amdnode.cli.display import err, say, track
+    from amdnode.dataset.tables import read_corpus
+    from amdnode.evaluation.cases import find_cases, run_cases
+    from amdnode.evaluation.report import Evaluation, Run
+    from amdnode.evaluation.thresholds import write_bundles
     from amdnode.grading.files import load_protocol
+    from amdnode.nets.bundle import site_lesion_names
     from amdnode.nets.engine import Models
-    from amdnode.training.evaluation.cases import find_cases, run_cases
-    from amdnode.training.evaluation.report import Evaluation, Run
-    from amdnode.training.evaluation.thresholds import write_bundles
-    from amdnode.training.tables import read_corpus
 
     cases, missing = find_cases(read_corpus(data).select(split), dataset or [])
     if missing:
         say(f"{missing} images in the tables are not in the folder, and are left out.", err)
-    protocol = load_protocol(protocols, models)
+    protocol = load_protocol(protocols, site_lesion_names(models))
     folders = [models, *([None if against == Path("shipped") else against] if against else [])]
     loaded = [Models(folder, device) for folder in folders]
     if out:
@@ -84,7 +85,7 @@ def _show(evaluation: "Evaluation") -> None:
     show_table(f"Thresholds for a sensitivity of {evaluation.sensitivity}", rows)
 
 
-def _written(figure: "Figure | None") -> str:
+def _written(figure: "Estimate | None") -> str:
     if not figure:
         return ""
     return f"{figure.value:.3f}" + (" ({:.3f} to {:.3f})".format(*figure.interval) if figure.interval else "")

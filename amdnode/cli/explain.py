@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from amdnode.cli.options import ModelsFolder
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 
 def explain(
@@ -14,9 +14,9 @@ def explain(
     models: ModelsFolder = None,
 ) -> None:
     """Save an OCT scan's layers and activation maps."""
-    from amdnode import logs
     from amdnode.cli.display import say, track
     from amdnode.nets.engine import Models
+    from amdnode.support import logs
 
     try:
         from amdnode.training.explain import Explainer, scans_in

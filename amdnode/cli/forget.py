@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile, open_ledger, operator
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 
 def forget(
@@ -14,9 +14,9 @@ def forget(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Erase a patient from this node. Images, results, measurements and audit entries go; the PACS keeps its own."""
-    from amdnode import logs
     from amdnode.cli.display import show_table
-    from amdnode.node.forget import erase, studies_named, studies_of
+    from amdnode.node.ledger.forget import erase, studies_named, studies_of
+    from amdnode.support import logs
 
     logs.configure()
     _, ledger = open_ledger(config)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from amdnode.cli.options import DEFAULT_CONFIG
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 
 def init(

@@ -11,8 +11,8 @@ import typer
 from amdnode.nets.device import Device
 
 if TYPE_CHECKING:
-    from amdnode.config import Config
-    from amdnode.node.ledger import Ledger
+    from amdnode.config.settings import Config
+    from amdnode.node.ledger.database import Ledger
 
 DAYS = ["%Y-%m-%d", "%Y%m%d"]
 DEFAULT_CONFIG = Path("/etc/amdnode/amdnode.toml")
@@ -29,7 +29,7 @@ ProtocolsFolder = Annotated[Path | None, typer.Option("--protocols", help="The s
 def load_as_owner(config: Path) -> "Config":
     """As root, the command goes on as the data folder's owner: it then sees what the node sees, and writes what the
     node can read."""
-    from amdnode.config import load_config
+    from amdnode.config.file import load_config
 
     settings = load_config(config)
     os.umask(0o077)
@@ -41,7 +41,7 @@ def load_as_owner(config: Path) -> "Config":
 
 
 def open_ledger(config: Path) -> tuple["Config", "Ledger"]:
-    from amdnode.node.ledger import Ledger
+    from amdnode.node.ledger.database import Ledger
 
     settings = load_as_owner(config)
     return settings, Ledger.existing(settings.data_dir)

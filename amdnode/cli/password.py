@@ -2,14 +2,14 @@ import sys
 
 import typer
 
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 _SHORTEST = 12
 
 
 def password() -> None:
     """Hash a password for a console user. It is asked for, or read from standard input."""
-    from amdnode.passwords import hashed
+    from amdnode.support.passwords import hashed
 
     if sys.stdin.isatty():
         typed = typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)

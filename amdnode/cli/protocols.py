@@ -14,10 +14,11 @@ def protocols(
     """Copy the grading protocols for editing, and check them."""
     from amdnode.cli.display import say
     from amdnode.grading.files import SHIPPED, load_protocol
+    from amdnode.nets.bundle import site_lesion_names
 
     folder.mkdir(parents=True, exist_ok=True)
     present = {path.name.lower() for path in folder.iterdir()}
     for file in sorted(SHIPPED.glob("*.toml")):
         if file.name not in present:
             say(f"Wrote {shutil.copyfile(file, folder / file.name)}")
-    say(f"The protocols are valid: {load_protocol(folder, models).identity}")
+    say(f"The protocols are valid: {load_protocol(folder, site_lesion_names(models)).identity}")

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from amdnode.cli.options import DAYS, DEFAULT_CONFIG, ConfigFile, open_ledger
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 
 def pull(
@@ -19,11 +19,11 @@ def pull(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Fetch eye studies from the PACS. By default they only feed the ledger, for later studies to be compared with."""
-    from amdnode import logs
     from amdnode.cli.display import say
-    from amdnode.node import pull as archive
+    from amdnode.node.ledger.spool import is_occupied
     from amdnode.node.network import Unreachable
-    from amdnode.node.spool import is_occupied
+    from amdnode.node.receiving import pull as archive
+    from amdnode.support import logs
 
     keys = [key.strip() if key is not None else None for key in (patient, accession)]
     if "" in keys or not any((*keys, since, until)) or (since and until and since > until):

@@ -16,9 +16,9 @@ def register(
     as_json: AsJson = False,
 ) -> None:
     """Carry an outline from an angiogram to the photograph."""
-    from amdnode import logs
     from amdnode.cli.display import say
     from amdnode.dataset.angiography import carry_outline
+    from amdnode.support import logs
 
     logs.configure()
     fit = carry_outline(photograph, angiogram, outline, points, out)

@@ -17,10 +17,10 @@ def status(
 ) -> None:
     """Show the grader's list, the queue and any failures."""
     from amdnode.cli.display import say, show_table
-    from amdnode.node import worklist
+    from amdnode.node.ledger.spool import is_occupied
     from amdnode.node.overview import LISTED, overview
-    from amdnode.node.spool import is_occupied
-    from amdnode.spreadsheet import write_csv
+    from amdnode.node.review import worklist
+    from amdnode.support.spreadsheet import write_csv
 
     file = private_file(csv) if csv else None  # while this is still the user who named it
     settings, ledger = open_ledger(config)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from amdnode.cli.options import LabelledFolder
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 
 def train(
@@ -19,9 +19,9 @@ def train(
 ) -> None:
     """Fine-tune the models on a labelled folder. It reads the train split alone, then calibrates and exports them."""
     from amdnode.cli.display import progress, say, show_table, track
+    from amdnode.dataset.tables import read_corpus
     from amdnode.nets.bundle import NAMES, SITE, copy_bundle, read_bundle, shipped_models
     from amdnode.training.recipes import TASKS
-    from amdnode.training.tables import read_corpus
     from amdnode.training.task import TooFewLabels
 
     if unknown := set(model or ()) - TASKS.keys():
@@ -32,15 +32,15 @@ def train(
         raise UserError(f"{out} holds the bundles to start from. Name another folder for --out.")
     corpus = read_corpus(data)
     try:
-        from amdnode.training.course import Course
+        from amdnode.training.run import TrainingRun
     except ModuleNotFoundError as error:
         raise UserError(f'Training needs {error.name}. In the checkout, run: pip install ".[train]"') from None
 
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
-    course, trained = Course(corpus, None if from_scratch else origin, out, work, steps), False
+    run, trained = TrainingRun(corpus, None if from_scratch else origin, out, work, steps), False
     for name in (name for name in TASKS if name in (model or (*NAMES, *[SITE] * bool(corpus.lesions)))):
         try:
-            metadata = course.train(name, partial(progress, f"Training {name}"), partial(track, f"Validating {name}"))
+            metadata = run.train(name, partial(progress, f"Training {name}"), partial(track, f"Validating {name}"))
         except TooFewLabels as problem:
             if model or from_scratch:
                 raise
@@ -48,8 +48,8 @@ def train(
             continue
         trained = True
         rows = [
-            {"output": output, "figures": ", ".join(f"{key} {value:g}" for key, value in figures.items())}
-            for output, figures in metadata.validation.items()
+            {"output": output, "figures": ", ".join(f"{key} {value:g}" for key, value in metrics.items())}
+            for output, metrics in metadata.validation.items()
         ]
         show_table(f"{out / name}, on validation patients", rows)
         if not rows:

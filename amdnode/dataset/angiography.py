@@ -6,16 +6,16 @@ import cv2
 import numpy as np
 from pydicom.misc import is_dicom
 
-from amdnode.arrays import Floats, Mask, Pixels
 from amdnode.dataset.registration import Fit, check_picture, fit_points, fit_vessels
-from amdnode.errors import UserError
+from amdnode.domain.arrays import Floats, Mask, Pixels
+from amdnode.domain.images import Refusal
 from amdnode.fundus.field import find_field
-from amdnode.images import Refusal
 from amdnode.ingest.header import Unidentifiable, identify
 from amdnode.ingest.pixels import decode_single
 from amdnode.ingest.segments import read_planes
-from amdnode.pictures import read_mask, read_picture, write_png
-from amdnode.spreadsheet import read_table
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_mask, read_picture, write_png
+from amdnode.support.spreadsheet import read_table
 
 _POINT_COLUMNS = ("photo_x", "photo_y", "angio_x", "angio_y")
 _LEAST_IN_VIEW = 0.5

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from amdnode.arrays import Floats, Mask, Pixels
 from amdnode.dataset import privacy
 from amdnode.dataset.duplicates import Duplicates, fingerprint
 from amdnode.dataset.grades import Entry, Grades, loose
 from amdnode.dataset.masks import combined, drawn_on
 from amdnode.dataset.sources import Source, Sources
+from amdnode.dataset.tables import LESION_TABLE, TABLES, SiteLesion
 from amdnode.dataset.vocabulary import mask_values
-from amdnode.errors import UserError
-from amdnode.images import Kind, OctScan, Photograph, Refusal
+from amdnode.domain.arrays import Floats, Mask, Pixels
+from amdnode.domain.images import Kind, OctScan, Photograph, Refusal
 from amdnode.nets.engine import Models
-from amdnode.pictures import read_mask, write_png
-from amdnode.spreadsheet import write_csv
-from amdnode.training.tables import LESION_TABLE, TABLES, SiteLesion
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_mask, write_png
+from amdnode.support.spreadsheet import write_csv
 
 _LABELS = {Kind.PHOTOGRAPH: ("amd", "dr", "maculopathy", "quality", "keywords"), Kind.OCT: ("diagnosis",)}
 _DIAGNOSIS_OF_AMD = {"drusen": "drusen", "dry": "drusen", "wet": "wet"}

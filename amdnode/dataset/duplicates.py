@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 import cv2
 import numpy as np
 
-from amdnode.arrays import Floats, Pixels, resize
+from amdnode.domain.arrays import Floats, Pixels, resize
+from amdnode.domain.images import Kind
 from amdnode.fundus.field import enhance, view_of
-from amdnode.images import Kind
 
 Item = TypeVar("Item")
 _SIDE = 96

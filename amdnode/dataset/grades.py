@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from amdnode.dataset.keywords import plain_keywords
 from amdnode.dataset.vocabulary import COLUMNS, NO, SIDES, UNKNOWN, VALUES, YES, lesion_name
-from amdnode.errors import UserError
-from amdnode.spreadsheet import column_name, read_table
-from amdnode.training.keywords import plain_keywords
+from amdnode.support.errors import UserError
+from amdnode.support.spreadsheet import column_name, read_table
 
 KEYS = ("image", "study", "accession", "patient")  # the narrowest first
 _LABELS = ("amd", "dr", "maculopathy", "quality", "diagnosis", "keywords")

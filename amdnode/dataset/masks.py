@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from amdnode.arrays import Mask, Pixels
 from amdnode.dataset.sources import Source
 from amdnode.dataset.vocabulary import lesion_name
+from amdnode.domain.arrays import Mask, Pixels
+from amdnode.domain.images import Photograph, Refusal
 from amdnode.fundus.analysis import analyse_photograph
-from amdnode.fundus.survey import survey_photograph
+from amdnode.fundus.detection import detect
 from amdnode.grading.files import shipped_protocol
-from amdnode.images import Photograph, Refusal
 from amdnode.ingest.header import Instance, text
 from amdnode.ingest.segments import Plane, read_planes
 from amdnode.nets.engine import Models
@@ -71,7 +71,7 @@ def _as_amdnode_draws(source: Source, drawn: Mapping[tuple[int, str], Mask], mod
     image, disc_um = source.image, shipped_protocol().disc_diameter_um
     try:
         if isinstance(image, Photograph):
-            analysis = analyse_photograph(survey_photograph(image, models), set(), models, disc_um)
+            analysis = analyse_photograph(detect(image, models), set(), models, disc_um)
         else:
             analysis = analyse_scan(image, models, disc_um)
     except Refusal:

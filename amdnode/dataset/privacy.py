@@ -9,17 +9,17 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from amdnode.arrays import Pixels, between, resize
-from amdnode.errors import UserError
-from amdnode.evidence import Call
+from amdnode.domain.arrays import Pixels, between, resize
+from amdnode.domain.evidence import Call
+from amdnode.domain.images import OctScan, Refusal
 from amdnode.fundus.field import QUALITY_SIDE, find_field
 from amdnode.fundus.quality import refuse_other_pictures
-from amdnode.images import OctScan, Refusal
 from amdnode.nets.engine import Models
 from amdnode.oct.grid import grid_of
 from amdnode.oct.layers import trace
-from amdnode.oct.levels import standardise
 from amdnode.oct.staging import stage_view
+from amdnode.oct.standardise import standardise
+from amdnode.support.errors import UserError
 
 OLDEST_YEARS = 90  # few people are older, so a higher age would single them out
 _KEY_BYTES = 32

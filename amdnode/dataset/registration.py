@@ -6,9 +6,9 @@ from itertools import product
 import cv2
 import numpy as np
 
-from amdnode.arrays import Floats, Mask, Pixels, resize
-from amdnode.errors import UserError
+from amdnode.domain.arrays import Floats, Mask, Pixels, resize
 from amdnode.fundus.field import Field, find_field, interior
+from amdnode.support.errors import UserError
 
 MOST_DEGREES = 30
 SCALES = (0.5, 1.6)  # of the angiogram's field, against the photograph's

@@ -9,13 +9,13 @@ from pathlib import Path
 import cv2
 from pydicom.misc import is_dicom
 
-from amdnode.errors import UserError
-from amdnode.images import OctScan, Photograph
+from amdnode.domain.images import OctScan, Photograph
 from amdnode.ingest.folders import files_under
 from amdnode.ingest.header import Instance, Unidentifiable, identify, text
 from amdnode.ingest.pixels import is_grey
 from amdnode.ingest.study import Acquisition, StudyReader
-from amdnode.pictures import SUFFIXES, read_picture
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import SUFFIXES, read_picture
 
 
 @dataclass(frozen=True)

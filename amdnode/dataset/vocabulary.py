@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import ValidationError
 
-from amdnode.errors import UserError
-from amdnode.images import Kind
-from amdnode.spreadsheet import column_name
-from amdnode.training.references import DISC_VALUE, PHOTO_VALUES, SCAN_VALUES
-from amdnode.training.tables import FIRST_SITE_VALUE, SiteLesion
+from amdnode.dataset.references import DISC_VALUE, PHOTO_VALUES, SCAN_VALUES
+from amdnode.dataset.tables import FIRST_SITE_VALUE, SiteLesion
+from amdnode.domain.images import Kind
+from amdnode.support.errors import UserError
+from amdnode.support.spreadsheet import column_name
 
 
 def _table(**meanings: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Any
 import highdicom as hd
 from pydicom import Dataset, uid
 
-from amdnode.arrays import Pixels
+from amdnode.domain.arrays import Pixels
 from amdnode.report.common import new_uid
 
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from pydicom import Dataset
 
-from amdnode.arrays import Mask, Pixels
+from amdnode.domain.arrays import Mask, Pixels
 from amdnode.ingest.header import Instance
 from amdnode.ingest.pixels import decode
 from amdnode.report.overlays import legend, planes_by_frame

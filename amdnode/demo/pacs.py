@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 from pynetdicom import evt
 from pynetdicom.presentation import build_context
 
-from amdnode.config import Destination
+from amdnode.config.destinations import Destination
 from amdnode.node.network import application_entity, associate, tune_socket
 
 LOOPBACK = "127.0.0.1"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from amdnode.arrays import Floats, Pixels
+from amdnode.domain.arrays import Floats, Pixels
 
 SPACING_MM = (0.25, 0.0039, 0.0117)
 _ROWS, _COLUMNS = 496, 512

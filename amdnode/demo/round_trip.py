@@ -15,14 +15,15 @@ from PIL import Image
 from pydicom import Dataset
 from sqlalchemy import select
 
-from amdnode.config import load_config
+from amdnode.config.file import load_config
 from amdnode.demo import overlay, samples
 from amdnode.demo.pacs import LOOPBACK, TITLE, Pacs, free_port, send
-from amdnode.errors import UserError
+from amdnode.domain.results import StudyResult
 from amdnode.ingest.header import Instance, identify
-from amdnode.node.ledger import Ledger
+from amdnode.node.ledger.database import Ledger
+from amdnode.node.ledger.schema.studies import StoredInstance, Study
 from amdnode.node.overview import overview
-from amdnode.node.schema import StoredInstance, Study
+from amdnode.support.errors import UserError
 
 _CONFIG = """\
 data_dir = "data"
@@ -36,7 +37,7 @@ destinations = [{{ ae_title = "{title}", host = "{host}", port = {pacs_port} }}]
 
 @dataclass(frozen=True)
 class Trip:
-    summaries: list[dict[str, Any]]
+    summaries: list[StudyResult]
     ignored: list[dict[str, Any]]  # objects of studies that hold no eye image
     received: list[dict[str, Any]]
 

@@ -8,10 +8,10 @@ from pydicom.misc import is_dicom
 from skimage import data
 
 from amdnode.demo import dicom, phantom
-from amdnode.errors import UserError
 from amdnode.ingest.header import Unidentifiable, identify
 from amdnode.ingest.pixels import is_grey
-from amdnode.pictures import read_picture
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_picture
 
 
 def sample_studies() -> dict[str, Dataset]:

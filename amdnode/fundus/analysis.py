@@ -1,4 +1,4 @@
-"""A surveyed photograph to its scores, lesion table and outlines."""
+"""A photograph's detections to its scores, lesion table and outlines."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -6,13 +6,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from amdnode.arrays import Pixels, resize
-from amdnode.evidence import Analysis, Call, Reading, Score
+from amdnode.domain.arrays import Pixels, resize
+from amdnode.domain.evidence import Analysis, Call, Reading, Score
+from amdnode.domain.images import Kind
+from amdnode.domain.lesions import COTTON_WOOL_SPOT, DIABETIC, DRUSEN, SUSPICIOUS
 from amdnode.fundus import measurements, quality
-from amdnode.fundus.segmentation import RIVALS, Mark, paint
-from amdnode.fundus.survey import Survey
-from amdnode.images import Kind
-from amdnode.lesions import COTTON_WOOL_SPOT, DIABETIC, DRUSEN, SUSPICIOUS
+from amdnode.fundus.detection import Detection
+from amdnode.fundus.segmentation import RIVALS, Candidate, paint
 from amdnode.nets.engine import Models
 
 # Each sign is a case of the next, so it can be no likelier.
@@ -27,24 +27,29 @@ _PLAIN_DISEASE = {"retinopathy": 0.6, "amd": 3}
 _MOST_SUSPICIOUS = 12
 
 
-def analyse_photograph(survey: Survey, dirt: Set[Mark], models: Models, disc_diameter_um: float) -> Analysis:
-    removed = [mark for mark in survey.marks if mark in dirt]
-    marks = [mark for mark in survey.marks if mark not in dirt]
-    scores = models["fundus-stage"].scores(_cleaned(survey, removed), measurements.lesion_load(survey, marks))
+def analyse_photograph(detection: Detection, dirt: Set[Candidate], models: Models, disc_diameter_um: float) -> Analysis:
+    removed = [candidate for candidate in detection.candidates if candidate in dirt]
+    candidates = [candidate for candidate in detection.candidates if candidate not in dirt]
+    scores = models["fundus-stage"].scores(
+        _cleaned(detection, removed), measurements.lesion_load(detection, candidates)
+    )
     for sign, wider in _IMPLIES:
-        chance, call = max(scores[sign].chance, scores[wider].chance), max(scores[sign].call, scores[wider].call)
-        scores[wider] = Score(chance, call)
-    shown, contradicted = gate(marks, scores, survey.disc_px)
-    ruler = measurements.choose_ruler(survey, disc_diameter_um)
-    findings, outlines = measurements.outline(survey, shown, ruler)
+        probability, call = (
+            max(scores[sign].probability, scores[wider].probability),
+            max(scores[sign].call, scores[wider].call),
+        )
+        scores[wider] = Score(probability, call)
+    shown, contradicted = gate(candidates, scores, detection.disc_px)
+    ruler = measurements.choose_ruler(detection, disc_diameter_um)
+    findings, outlines = measurements.outline(detection, shown, ruler)
 
-    checks, landmarks = survey.checks, survey.landmarks
-    problem = quality.quality_problem(checks, survey.field.diameter_px)
-    macula_problem = quality.macula_problem(checks, survey.field, landmarks)
-    laterality, side_problem = quality.settle_side(survey.laterality, checks, trusted=not problem)
-    dirt_count = sum(not mark.faint for mark in removed)
+    checks, landmarks = detection.checks, detection.landmarks
+    problem = quality.quality_problem(checks, detection.field.diameter_px)
+    macula_problem = quality.macula_problem(checks, detection.field, landmarks)
+    laterality, side_problem = quality.settle_side(detection.laterality, checks, trusted=not problem)
+    dirt_count = sum(not candidate.faint for candidate in removed)
     notes = {
-        "laterality was inferred from the photograph": laterality != survey.laterality,
+        "laterality was inferred from the photograph": laterality != detection.laterality,
         f"{dirt_count} spot(s) stayed in place while the retina moved, and were left out as dirt": dirt_count,
         "the fovea was not seen, so distances from it are estimated": findings and not landmarks.fovea_seen,
         "the optic disc was not seen, so sizes assume a 45 degree field": findings and not landmarks.disc_outline,
@@ -58,7 +63,7 @@ def analyse_photograph(survey: Survey, dirt: Set[Mark], models: Models, disc_dia
         macula_problem=macula_problem,
         side_problem=side_problem,
         contradicted=contradicted,
-        spots=measurements.tabulate(survey, shown, ruler),
+        spots=measurements.tabulate(detection, shown, ruler),
         findings=findings,
         landmarks=landmarks,
         disc_um=ruler.disc_um,
@@ -69,41 +74,46 @@ def analyse_photograph(survey: Survey, dirt: Set[Mark], models: Models, disc_dia
     return Analysis(reading, outlines[None])
 
 
-def gate(marks: list[Mark], scores: dict[str, Score], disc_px: float) -> tuple[list[Mark], frozenset[str]]:
-    """The marks to show, and the diseases that the classifier rules out although they are plainly outlined.
+def gate(
+    candidates: list[Candidate], scores: dict[str, Score], disc_px: float
+) -> tuple[list[Candidate], frozenset[str]]:
+    """The candidates to show, and the diseases that the classifier rules out although they are plainly outlined.
 
-    A disease's marks are lesions if it is present, and suspicious areas if it is in doubt. A spot that could be a
+    A disease's candidates are lesions if it is present, and suspicious areas if it is in doubt. A spot that could be a
     druse or an exudate goes to the one disease that the eye has.
     """
     calls = {kind: scores[disease].call for disease, kinds in _LESIONS_OF.items() for kind in kinds}
-    marks = [
-        replace(mark, lesion=RIVALS[mark.lesion])
-        if mark.ambiguous and (calls[mark.lesion], calls[RIVALS[mark.lesion]]) == (Call.ABSENT, Call.PRESENT)
-        else mark
-        for mark in marks
+    candidates = [
+        replace(candidate, lesion=RIVALS[candidate.lesion])
+        if candidate.ambiguous
+        and (calls[candidate.lesion], calls[RIVALS[candidate.lesion]]) == (Call.ABSENT, Call.PRESENT)
+        else candidate
+        for candidate in candidates
     ]
     lesions, suspicious, contradicted = [], [], set()
     for disease, kinds in _LESIONS_OF.items():
-        own = [mark for kind in kinds for mark in marks if mark.lesion is kind]
-        clear, call = [mark for mark in own if not mark.faint], scores[disease].call
-        disc_areas = sum(int(mark.mask.sum()) for mark in clear if mark.lesion is not COTTON_WOOL_SPOT) / (
-            np.pi * disc_px**2 / 4
-        )
+        own = [candidate for kind in kinds for candidate in candidates if candidate.lesion is kind]
+        clear, call = [candidate for candidate in own if not candidate.faint], scores[disease].call
+        disc_areas = sum(
+            int(candidate.mask.sum()) for candidate in clear if candidate.lesion is not COTTON_WOOL_SPOT
+        ) / (np.pi * disc_px**2 / 4)
         if call is Call.PRESENT or (disease == "retinopathy" and scores["neovascular"].call is Call.PRESENT):
             lesions += clear  # wet AMD bleeds and leaks too
         elif call is Call.UNSURE:
-            suspicious += clear or sorted(own, key=lambda mark: -mark.chance)[:_MOST_SUSPICIOUS]
+            suspicious += clear or sorted(own, key=lambda candidate: -candidate.probability)[:_MOST_SUSPICIOUS]
         elif disc_areas > _PLAIN_DISEASE[disease]:
             suspicious += clear
             contradicted.add(disease)
-    lesions += [mark for mark in marks if mark.lesion not in calls and not mark.faint]  # a site's own kinds
-    return lesions + [replace(mark, lesion=SUSPICIOUS) for mark in suspicious], frozenset(contradicted)
+    lesions += [
+        candidate for candidate in candidates if candidate.lesion not in calls and not candidate.faint
+    ]  # a site's own kinds
+    return lesions + [replace(candidate, lesion=SUSPICIOUS) for candidate in suspicious], frozenset(contradicted)
 
 
-def _cleaned(survey: Survey, dirt: list[Mark]) -> Pixels:
+def _cleaned(detection: Detection, dirt: list[Candidate]) -> Pixels:
     """The classifier's view with the dirt painted over."""
-    view = survey.stage_view
+    view = detection.stage_view
     if not dirt:
         return view
-    covered = resize(paint(dirt, survey.side).astype(np.uint8) * 255, *view.shape[:2])
+    covered = resize(paint(dirt, detection.side).astype(np.uint8) * 255, *view.shape[:2])
     return cv2.inpaint(view, cv2.dilate(covered, np.ones((3, 3), np.uint8)), 3, cv2.INPAINT_TELEA)

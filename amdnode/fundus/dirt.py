@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from amdnode.arrays import Floats, Point
-from amdnode.fundus.segmentation import Mark
-from amdnode.fundus.survey import Survey
+from amdnode.domain.arrays import Floats, Point
+from amdnode.fundus.detection import Detection
+from amdnode.fundus.segmentation import Candidate
 
 _SAME_PLACE = 0.003  # as a share of the field's diameter
 _SAME_AREA = 2.5  # as a ratio
@@ -19,8 +19,8 @@ _SEEN_IN = 1 / 3  # of the camera's other photographs: among many, a true lesion
 
 @dataclass(frozen=True)
 class _Sighting:
-    mark: Mark
-    survey: Survey
+    candidate: Candidate
+    detection: Detection
     on_sensor: Point
     on_retina: Floats  # from the fovea, in disc diameters
     area: float
@@ -28,35 +28,35 @@ class _Sighting:
     def is_same_dirt(self, other: "_Sighting") -> bool:
         smaller, larger = sorted((self.area, other.area))
         moved = bool(np.linalg.norm(self.on_retina - other.on_retina) > _MOVED_DD)
-        return moved and larger < _SAME_AREA * smaller and self.mark.lesion.red == other.mark.lesion.red
+        return moved and larger < _SAME_AREA * smaller and self.candidate.lesion.red == other.candidate.lesion.red
 
 
-def find_dirt(surveys: Sequence[Survey]) -> set[Mark]:
-    """The marks that are dirt, among one patient's photographs. Photographs of one size count as one camera's."""
+def find_dirt(detections: Sequence[Detection]) -> set[Candidate]:
+    """The candidates that are dirt, among one patient's photographs. Photographs of one size count as one camera's."""
     cameras = defaultdict(list)
-    for survey in surveys:
-        if survey.landmarks.disc_outline:  # without the disc, nothing shows that the retina moved
-            cameras[survey.shape].append(survey)
-    return {mark for photographs in cameras.values() for mark in _dirt_of_one_camera(photographs)}
+    for detection in detections:
+        if detection.landmarks.disc_outline:  # without the disc, nothing shows that the retina moved
+            cameras[detection.shape].append(detection)
+    return {candidate for photographs in cameras.values() for candidate in _dirt_of_one_camera(photographs)}
 
 
-def _dirt_of_one_camera(surveys: list[Survey]) -> list[Mark]:
-    sightings = [sighting for survey in surveys for sighting in _sightings(survey)]
+def _dirt_of_one_camera(detections: list[Detection]) -> list[Candidate]:
+    sightings = [sighting for detection in detections for sighting in _sightings(detection)]
     tree = KDTree(np.reshape([sighting.on_sensor for sighting in sightings], (-1, 2)))
     seen_in = defaultdict(set)
-    for one, other in tree.query_pairs(_SAME_PLACE * surveys[0].field.diameter_px):
+    for one, other in tree.query_pairs(_SAME_PLACE * detections[0].field.diameter_px):
         first, second = sightings[one], sightings[other]
         if first.is_same_dirt(second):
-            seen_in[first.mark].add(second.survey)
-            seen_in[second.mark].add(first.survey)
-    return [mark for mark, others in seen_in.items() if len(others) >= _SEEN_IN * (len(surveys) - 1)]
+            seen_in[first.candidate].add(second.detection)
+            seen_in[second.candidate].add(first.detection)
+    return [candidate for candidate, others in seen_in.items() if len(others) >= _SEEN_IN * (len(detections) - 1)]
 
 
-def _sightings(survey: Survey) -> Iterator[_Sighting]:
+def _sightings(detection: Detection) -> Iterator[_Sighting]:
     # Left eyes are mirrored: disease often lies at the fovea of both eyes, and so in the middle of both images.
-    towards_disc = (1 if survey.landmarks.disc_centre[0] > survey.landmarks.fovea[0] else -1, 1)
-    for mark in survey.marks:
-        centre = mark.centre
-        on_retina = survey.from_fovea(np.array(centre)) * towards_disc
-        area = mark.mask.sum() / survey.side**2
-        yield _Sighting(mark, survey, survey.field.from_square(centre, survey.side), on_retina, area)
+    towards_disc = (1 if detection.landmarks.disc_centre[0] > detection.landmarks.fovea[0] else -1, 1)
+    for candidate in detection.candidates:
+        centre = candidate.centre
+        on_retina = detection.from_fovea(np.array(centre)) * towards_disc
+        area = candidate.mask.sum() / detection.side**2
+        yield _Sighting(candidate, detection, detection.field.from_square(centre, detection.side), on_retina, area)

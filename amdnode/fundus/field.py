@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amdnode.arrays import Floats, Mask, Pixels, Point, resize
+from amdnode.domain.arrays import Floats, Mask, Pixels, Point, resize
 
 QUALITY_SIDE = 256
 LANDMARK_SIDE = 192

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from scipy.special import expit
 
-from amdnode.arrays import Floats, Pixels, Point, resize
-from amdnode.evidence import Landmarks
+from amdnode.domain.arrays import Floats, Pixels, Point, resize
+from amdnode.domain.evidence import Landmarks
 from amdnode.fundus.field import LANDMARK_SIDE, Field
 from amdnode.nets.engine import Model
 
@@ -22,7 +22,7 @@ _FAINTEST = 0.15
 def find_landmarks(enhanced: Pixels, field: Field, model: Model, *, left_eye: bool) -> Landmarks:
     """What is not seen is placed by the other landmark and the side."""
     side = len(enhanced)
-    maps = _chances(enhanced, model, side // 2)
+    maps = _probabilities(enhanced, model, side // 2)
     outline = _disc_outline(enhanced, maps["disc"], model)
     diameter = _diameter(outline) if len(outline) else _USUAL_DISC * side
     step = np.multiply(FOVEA_FROM_DISC, (1 if left_eye else -1, 1)) * diameter
@@ -45,14 +45,14 @@ def find_landmarks(enhanced: Pixels, field: Field, model: Model, *, left_eye: bo
     )
 
 
-def _chances(enhanced: Pixels, model: Model, side: int) -> dict[str, Floats]:
+def _probabilities(enhanced: Pixels, model: Model, side: int) -> dict[str, Floats]:
     maps = model.maps(resize(enhanced, LANDMARK_SIDE, LANDMARK_SIDE))
     return {name: expit(resize(logits, side, side)) for name, logits in maps.items()}
 
 
-def _disc_outline(enhanced: Pixels, chance: Floats, model: Model) -> Floats:
+def _disc_outline(enhanced: Pixels, probability: Floats, model: Model) -> Floats:
     """Points on the rim, in the view's pixels; none if no disc is in view."""
-    rough = _strongest_outline(chance) * 2 + 0.5
+    rough = _strongest_outline(probability) * 2 + 0.5
     if not len(rough):
         return rough
     side = len(enhanced)
@@ -60,19 +60,21 @@ def _disc_outline(enhanced: Pixels, chance: Floats, model: Model) -> Floats:
     corner = np.round(cv2.minEnclosingCircle(rough)[0]) - window // 2
     shift = np.column_stack([np.eye(2), -corner])
     close_up = cv2.warpAffine(enhanced, shift, (window, window), borderValue=(128,) * 3)
-    refined = _strongest_outline(_chances(close_up, model, 2 * window)["disc"]) / 2 + corner.astype(np.float32) - 0.25
+    refined = (
+        _strongest_outline(_probabilities(close_up, model, 2 * window)["disc"]) / 2 + corner.astype(np.float32) - 0.25
+    )
     plausible = (
         points for points in (refined, rough) if _PLAUSIBLE_DISC[0] < _diameter(points) / side < _PLAUSIBLE_DISC[1]
     )
     return next(plausible, rough[:0])
 
 
-def _strongest_outline(chance: Floats) -> Floats:
-    marked = (chance > np.clip(chance.max() / 2, _FAINTEST, 0.5)).astype(np.uint8)
+def _strongest_outline(probability: Floats) -> Floats:
+    marked = (probability > np.clip(probability.max() / 2, _FAINTEST, 0.5)).astype(np.uint8)
     count, regions = cv2.connectedComponents(marked)
     if count == 1:
         return np.zeros((0, 2), np.float32)
-    strongest = 1 + np.bincount(regions.ravel(), chance.ravel() ** 2)[1:].argmax()
+    strongest = 1 + np.bincount(regions.ravel(), probability.ravel() ** 2)[1:].argmax()
     return cv2.convexHull(cv2.findNonZero((regions == strongest).astype(np.uint8))).reshape(-1, 2).astype(np.float32)
 
 
@@ -84,14 +86,16 @@ def _diameter(outline: Floats) -> float:
     return float(max(np.sqrt(shorter * longer), 0.9 * longer))
 
 
-def _fovea(chance: Floats, disc: Floats | None, disc_diameter: float) -> Floats | None:
-    rows, columns = np.indices(chance.shape, np.float32)
+def _fovea(probability: Floats, disc: Floats | None, disc_diameter: float) -> Floats | None:
+    rows, columns = np.indices(probability.shape, np.float32)
     if disc is not None:
         reach = cv2.magnitude(columns - float(disc[0]), rows - float(disc[1])) / disc_diameter
-        chance = chance * np.exp(-(np.minimum(((reach - FOVEA_FROM_DISC[0]) / 1.5) ** 2, 6) ** 2))
-    smooth = cv2.GaussianBlur(chance, (0, 0), 0.15 * disc_diameter)
+        probability = probability * np.exp(-(np.minimum(((reach - FOVEA_FROM_DISC[0]) / 1.5) ** 2, 6) ** 2))
+    smooth = cv2.GaussianBlur(probability, (0, 0), 0.15 * disc_diameter)
     if smooth.max() < _FAINTEST:
         return None
     peak = smooth.argmax()
-    weights = chance**2 * (cv2.magnitude(columns - columns.flat[peak], rows - rows.flat[peak]) < 0.6 * disc_diameter)
+    weights = probability**2 * (
+        cv2.magnitude(columns - columns.flat[peak], rows - rows.flat[peak]) < 0.6 * disc_diameter
+    )
     return np.array([np.average(columns, weights=weights), np.average(rows, weights=weights)])

@@ -2,9 +2,9 @@
 
 import cv2
 
-from amdnode.evidence import Call, Landmarks, Quality, Score
+from amdnode.domain.evidence import Call, Landmarks, Quality, Score
+from amdnode.domain.images import EYE_NAMES, Laterality, Refusal
 from amdnode.fundus.field import Field
-from amdnode.images import EYE_NAMES, Laterality, Refusal
 
 FAULTS = {
     "dark": "too dark to grade; dilate the pupil or raise the flash",
@@ -19,7 +19,7 @@ _CLEAR_OF_EDGE_DD = 0.75
 def refuse_other_pictures(checks: dict[str, Score]) -> None:
     if checks["not_fundus"].call is not Call.PRESENT:
         return
-    if checks["anterior"].chance > 0.5:
+    if checks["anterior"].probability > 0.5:
         raise Refusal("the pixels show no colour fundus photograph, but the anterior eye")
     raise Refusal("the pixels show no colour fundus photograph, but a scan, a report or something else")
 
@@ -28,7 +28,9 @@ def quality_problem(checks: dict[str, Score], field_px: int) -> str | None:
     if field_px < _SMALLEST_FIELD_PX:
         return f"the fundus is under {_SMALLEST_FIELD_PX} pixels across; send the full-size photograph"
     if checks["ungradable"].call is Call.PRESENT:
-        return f"the photograph is {FAULTS[max(FAULTS, key=lambda fault: checks[fault].chance)]}, then take it again"
+        return (
+            f"the photograph is {FAULTS[max(FAULTS, key=lambda fault: checks[fault].probability)]}, then take it again"
+        )
     if checks["not_fundus"].call is Call.UNSURE:
         return "this may not be a colour fundus photograph; look at the image"
     return None
@@ -44,11 +46,11 @@ def macula_problem(checks: dict[str, Score], field: Field, landmarks: Landmarks)
 def overall_quality(checks: dict[str, Score], problem: str | None) -> Quality:
     if problem:
         return Quality.UNUSABLE
-    return Quality.BELOW_STANDARD if checks["imperfect"].chance > 0.5 else Quality.USABLE
+    return Quality.BELOW_STANDARD if checks["imperfect"].probability > 0.5 else Quality.USABLE
 
 
 def _seen_side(checks: dict[str, Score], sureness: float) -> Laterality | None:
-    left = checks["left"].chance
+    left = checks["left"].probability
     return "L" if left >= sureness else "R" if 1 - left >= sureness else None
 
 

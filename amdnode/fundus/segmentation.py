@@ -1,4 +1,4 @@
-"""Outlines lesions at two scales, and cuts the outlines into separate marks."""
+"""Outlines lesions at two scales, and cuts the outlines into separate candidates."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from amdnode.arrays import Floats, Mask, Pixels, Point, resize
-from amdnode.evidence import Landmarks
+from amdnode.domain.arrays import Floats, Mask, Pixels, Point, resize
+from amdnode.domain.evidence import Landmarks
+from amdnode.domain.lesions import COTTON_WOOL_SPOT, DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, Lesion, site_lesion
 from amdnode.fundus.field import COARSE_SIDE, FINE_SIDE, Field, enhance, interior
-from amdnode.lesions import COTTON_WOOL_SPOT, DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, Lesion, site_lesion
 from amdnode.nets.engine import Model
 
 NOWHERE = -12  # the logit where no lesion can be
@@ -30,18 +30,18 @@ RIVALS = {DRUSEN: EXUDATE, EXUDATE: DRUSEN}
 
 
 @dataclass(frozen=True, eq=False)
-class Mark:
+class Candidate:
     """One outlined spot, on a square view."""
 
     lesion: Lesion
-    chance: float  # at its likeliest pixel; under a half, the mark is faint and is no finding by itself
+    probability: float  # at its likeliest pixel; under a half, the candidate is faint and is no finding by itself
     box: tuple[slice, slice]
     mask: Mask  # of the box
     ambiguous: bool  # it could be a druse or an exudate
 
     @property
     def faint(self) -> bool:
-        return self.chance <= 0.5
+        return self.probability <= 0.5
 
     @cached_property
     def points(self) -> Floats:
@@ -55,7 +55,7 @@ class Mark:
 
 
 def added_lesions(models: Sequence[Model]) -> dict[Lesion, float]:
-    """The site's own kinds, each with the least share of the view that a mark must cover."""
+    """The site's own kinds, each with the least share of the view that a candidate must cover."""
     added = (item for model in models for item in model.bundle.metadata.site_lesions.items())
     return {site_lesion(number, name, own.label): own.least_share for number, (name, own) in enumerate(added)}
 
@@ -96,8 +96,8 @@ def lesion_logits(
     return logits
 
 
-def find_marks(logits: dict[Lesion, Floats], added: Mapping[Lesion, float]) -> list[Mark]:
-    marks = []
+def find_candidates(logits: dict[Lesion, Floats], added: Mapping[Lesion, float]) -> list[Candidate]:
+    candidates = []
     for lesions in (*_LOOK_ALIKE, *((lesion,) for lesion in added)):
         likeliest = reduce(np.maximum, (logits[lesion] for lesion in lesions))
         smallest_px = max(_SMALLEST_PX, added.get(lesions[0], 0) * likeliest.size)
@@ -107,8 +107,8 @@ def find_marks(logits: dict[Lesion, Floats], added: Mapping[Lesion, float]) -> l
                 if mask.sum() >= smallest_px and (peak > 0) == (threshold == 0):
                     lesion = lesions[np.argmax([expit(logits[one][box][mask]).sum() for one in lesions])]
                     ambiguous = lesion in RIVALS and logits[RIVALS[lesion]][box][mask].max() > _FAINT_LOGIT
-                    marks.append(Mark(lesion, float(expit(peak)), box, mask, bool(ambiguous)))
-    return marks
+                    candidates.append(Candidate(lesion, float(expit(peak)), box, mask, bool(ambiguous)))
+    return candidates
 
 
 def _regions(marked: Mask) -> Iterator[tuple[tuple[slice, slice], Mask]]:
@@ -123,8 +123,8 @@ def _regions(marked: Mask) -> Iterator[tuple[tuple[slice, slice], Mask]]:
             yield box, filled == 2
 
 
-def paint(marks: list[Mark], side: int) -> Mask:
+def paint(candidates: list[Candidate], side: int) -> Mask:
     painted = np.zeros((side, side), bool)
-    for mark in marks:
-        painted[mark.box] |= mark.mask
+    for candidate in candidates:
+        painted[candidate.box] |= candidate.mask
     return painted

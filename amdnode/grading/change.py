@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from amdnode.domain.visits import Record, Technique, Visit
 from amdnode.grading.eyes import Eye
 from amdnode.grading.protocol import Protocol
-from amdnode.history import Record, Technique, Visit
 
 _STAGED = ("amd", "retinopathy", "maculopathy")
 _DAYS_A_YEAR = 365.25
@@ -38,7 +38,7 @@ class StageChange:
 
 
 @dataclass(frozen=True)
-class Course:
+class Trend:
     """One eye over time, by one technique. Changes are from the latest earlier study that is alike."""
 
     technique: Technique
@@ -51,29 +51,29 @@ class Course:
     new_fluid: bool = False
 
 
-def follow(eye: Eye, visit: Visit, priors: Sequence[Visit], protocol: Protocol) -> tuple[Eye, list[Course]]:
-    """The eye with its referral raised by any worsening, and its courses. `priors` are oldest first."""
-    courses = [
-        course
+def follow(eye: Eye, visit: Visit, priors: Sequence[Visit], protocol: Protocol) -> tuple[Eye, list[Trend]]:
+    """The eye with its referral raised by any worsening, and its trends. `priors` are oldest first."""
+    trends = [
+        trend
         for record in visit.records
-        if record.laterality == eye.laterality and (course := _course(record, visit, priors, protocol))
+        if record.laterality == eye.laterality and (trend := _trend(record, visit, priors, protocol))
     ]
     referral, concerns = eye.referral, list(eye.concerns)
-    for course in courses:
-        since = f"since {course.since.visit.taken:%Y-%m-%d}" if course.since else ""
-        for stage in (stage for stage in course.stages if stage.worse):
+    for trend in trends:
+        since = f"since {trend.since.visit.taken:%Y-%m-%d}" if trend.since else ""
+        for stage in (stage for stage in trend.stages if stage.worse):
             referral = max(referral, protocol.change.worse_referral)
             concerns.append(f"{protocol.scales[stage.scale].title} rose from {stage.before} to {stage.now} {since}")
-        if course.new_fluid and course.since:
+        if trend.new_fluid and trend.since:
             none = protocol.scales["amd"].grades[0].grade
-            has_amd = eye.verdicts["amd"].supported or course.since.record.grades.get("amd", none) != none
+            has_amd = eye.verdicts["amd"].supported or trend.since.record.grades.get("amd", none) != none
             rule = protocol.change
             referral = max(referral, rule.new_fluid_with_amd_referral if has_amd else rule.worse_referral)
             concerns.append(f"new fluid {since}" + (", in an eye with AMD" if has_amd else ""))
-    return replace(eye, referral=referral, concerns=tuple(dict.fromkeys(concerns))), courses
+    return replace(eye, referral=referral, concerns=tuple(dict.fromkeys(concerns))), trends
 
 
-def _course(record: Record, now: Visit, priors: Sequence[Visit], protocol: Protocol) -> Course | None:
+def _trend(record: Record, now: Visit, priors: Sequence[Visit], protocol: Protocol) -> Trend | None:
     """An earlier study by another technique is shown too, unless it belongs to another of today's records."""
     taken, others = now.taken, {one.subject[:2] for one in now.records} - {record.subject[:2]}
     earlier = tuple(
@@ -84,7 +84,7 @@ def _course(record: Record, now: Visit, priors: Sequence[Visit], protocol: Proto
     )
     alike = [one for one in earlier if not one.unlike]
     if not alike:
-        return Course(record.technique, taken, record, earlier) if earlier else None
+        return Trend(record.technique, taken, record, earlier) if earlier else None
     since = alike[-1]
     days = (taken - since.visit.taken).total_seconds() / 86400
     differences = tuple(
@@ -100,7 +100,7 @@ def _course(record: Record, now: Visit, priors: Sequence[Visit], protocol: Proto
     )
     stages = tuple(_stages(since.record, record, protocol))
     new_fluid = record.fluid is True and since.record.fluid is False
-    return Course(record.technique, taken, record, earlier, since, differences, stages, new_fluid)
+    return Trend(record.technique, taken, record, earlier, since, differences, stages, new_fluid)
 
 
 def _stages(before: Record, now: Record, protocol: Protocol) -> Iterator[StageChange]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from amdnode.evidence import Call, Quality, Reading, Score
+from amdnode.domain.evidence import Call, Quality, Reading, Score
+from amdnode.domain.images import Bearing, Declined, Laterality
+from amdnode.domain.lesions import LESIONS
+from amdnode.domain.referral import Referral
 from amdnode.grading.protocol import Protocol
-from amdnode.grading.referral import Referral
 from amdnode.grading.rules import Verdict, combine, judge
-from amdnode.images import Bearing, Declined, Laterality
-from amdnode.lesions import LESIONS
 
 
 @dataclass(frozen=True)

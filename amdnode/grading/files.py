@@ -3,23 +3,24 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from amdnode.errors import UserError
-from amdnode.evidence import SIGNS
+from amdnode.domain.evidence import SIGNS
+from amdnode.domain.images import Kind
+from amdnode.domain.results import EyeResult
 from amdnode.grading.protocol import Protocol
-from amdnode.images import Kind
-from amdnode.nets.bundle import site_lesion_names
-from amdnode.toml_file import key_path, read_toml, wrong_value
+from amdnode.support.errors import UserError
+from amdnode.support.toml_file import key_path, read_toml, wrong_value
 
 SHIPPED = Path(__file__).with_name("protocols")
 MAIN_SCALES = ("amd", "retinopathy", "maculopathy", "oedema")
 # A scale's name is a key beside these in each eye's JSON.
-_TAKEN = ("laterality", "referral", "quality", "review_reasons", "notes", "not_assessed", "images", "change")
+_TAKEN = EyeResult.model_fields.keys() - MAIN_SCALES
 
 
 @cache
@@ -27,8 +28,11 @@ def shipped_protocol() -> Protocol:
     return load_protocol(None)
 
 
-def load_protocol(folder: Path | None, models_dir: Path | None = None) -> Protocol:
-    """A file in `folder` replaces the shipped file of its name; any other adds its scales."""
+def load_protocol(folder: Path | None, site_lesions: Sequence[str] = ()) -> Protocol:
+    """A file in `folder` replaces the shipped file of its name; any other adds its scales.
+
+    Its rules may name `site_lesions` beside the shipped ones.
+    """
     files = _protocol_files(SHIPPED) | (_protocol_files(folder) if folder else {})
     settings: dict[str, Any] = {}
     scales: dict[str, Any] = {}
@@ -51,9 +55,7 @@ def load_protocol(folder: Path | None, models_dir: Path | None = None) -> Protoc
     checksum = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
     settings["identity"] = f"{'; '.join(titles)}; sha256:{checksum[:16]}"
     try:
-        protocol = Protocol.model_validate(
-            settings, context=site_lesion_names(models_dir) if folder and models_dir else ()
-        )
+        protocol = Protocol.model_validate(settings, context=site_lesions)
     except ValidationError as error:
         raise UserError(_explain(error.errors()[0], origins, files["general.toml"])) from None
     _check_names(protocol, origins)

@@ -8,11 +8,11 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from amdnode.evidence import SIGN_NAMES, SIGNS
-from amdnode.grading.referral import Referral
-from amdnode.history import MEASURES
-from amdnode.images import Kind
-from amdnode.lesions import LESIONS, Spot
+from amdnode.domain.evidence import SIGN_NAMES, SIGNS
+from amdnode.domain.images import Kind
+from amdnode.domain.lesions import LESIONS, Spot
+from amdnode.domain.referral import Referral
+from amdnode.domain.visits import MEASURES
 
 _DEGREES = 20
 

@@ -3,13 +3,12 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 
-from amdnode.evidence import Call, Reading
-from amdnode.fundus.measurements import MACULA_DD
+from amdnode.domain.evidence import Call, Reading
+from amdnode.domain.images import Kind
+from amdnode.domain.lesions import DETACHMENT, DIABETIC, DRUSEN, FLUIDS, MACULA_DD, Lesion
+from amdnode.domain.visits import Record, Technique
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.rules import Verdict, combine
-from amdnode.history import Record, Technique
-from amdnode.images import Kind
-from amdnode.lesions import DETACHMENT, DIABETIC, DRUSEN, FLUIDS, Lesion
 
 
 def technique(reading: Reading) -> Technique:

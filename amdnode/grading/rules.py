@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from amdnode.evidence import SIGN_NAMES, Call, Reading
+from amdnode.domain.evidence import SIGN_NAMES, Call, Reading
+from amdnode.domain.referral import Referral
 from amdnode.grading.protocol import Grade, Protocol, Rule, Scale
-from amdnode.grading.referral import Referral
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ def _apply_rules(reading: Reading, scale: Scale) -> Verdict:
     score, disease, mildest = reading.scores[scale.sign], SIGN_NAMES[scale.sign], scale.grades[1].referral
     grounds = max(fired, key=lambda g: (scale.grades.index(scale.grade_of(g.rule)), g.rule.review), default=None)
     if grounds and (grade := scale.grade_of(grounds.rule)) != scale.grades[0]:
-        chance = reading.scores.get(grounds.rule.sign or scale.sign, score).chance
-        confidence = chance * _clearness(grade, reading, scale)
+        probability = reading.scores.get(grounds.rule.sign or scale.sign, score).probability
+        confidence = probability * _clearness(grade, reading, scale)
         return Verdict(grade, confidence=confidence, supported=grade.referral, grounds=grounds)
     if score.call is Call.PRESENT and not grounds:
         reason = f"the classifier sees {disease}, but no lesion that would grade it was outlined"
@@ -95,7 +95,9 @@ def _apply_rules(reading: Reading, scale: Scale) -> Verdict:
     if scale.sign in reading.contradicted:
         reason = f"the classifier sees no {disease}, but its lesions were outlined; look at the overlay"
         return Verdict(None, (reason,), suspected=max(mildest, Referral.ROUTINE))
-    return Verdict(scale.grades[0], confidence=1 - score.chance, supported=scale.grades[0].referral, grounds=grounds)
+    return Verdict(
+        scale.grades[0], confidence=1 - score.probability, supported=scale.grades[0].referral, grounds=grounds
+    )
 
 
 def _clearness(grade: Grade, reading: Reading, scale: Scale) -> float:

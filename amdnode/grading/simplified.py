@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from amdnode.evidence import Reading
+from amdnode.domain.evidence import Reading
+from amdnode.domain.images import Kind
 from amdnode.grading.eyes import Eye
 from amdnode.grading.protocol import Criterion, Protocol
-from amdnode.images import Kind
 
 _PIGMENT_POINTS = 2  # one an eye, and never assessed
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amdnode.arrays import Floats, Point
-from amdnode.images import Raster
+from amdnode.domain.arrays import Floats, Point
+from amdnode.domain.images import Raster
 from amdnode.ingest.header import Instance, numbers, text
 
 _BELIEVABLE_DEPTH_MM = (0.8, 8)

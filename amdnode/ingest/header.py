@@ -18,8 +18,8 @@ from pydicom.filereader import read_dataset, read_partial
 from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID
 
-from amdnode.history import Patient
-from amdnode.images import Laterality
+from amdnode.domain.images import Laterality
+from amdnode.domain.visits import Patient
 
 Head: TypeAlias = tuple[bytes, UID]  # the first bytes of a data set, and its transfer syntax
 MANUFACTURER = "amdnode"

@@ -14,8 +14,8 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import iter_pixels, pixel_array
 
-from amdnode.arrays import Pixels
-from amdnode.images import Bearing, Refusal
+from amdnode.domain.arrays import Pixels
+from amdnode.domain.images import Bearing, Refusal
 from amdnode.ingest.header import Instance, numbers
 from amdnode.ingest.triage import CIRRUS, is_cirrus
 

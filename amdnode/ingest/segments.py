@@ -8,8 +8,8 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.pixels.utils import iter_pixels
 
-from amdnode.arrays import Mask
-from amdnode.images import Refusal
+from amdnode.domain.arrays import Mask
+from amdnode.domain.images import Refusal
 from amdnode.ingest.header import Instance, items, numbers, text
 from amdnode.ingest.pixels import check_size
 

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from pydicom import dcmread
 
-from amdnode.arrays import Pixels
-from amdnode.images import Bearing, Declined, Kind, OctScan, Photograph, Refusal
+from amdnode.domain.arrays import Pixels
+from amdnode.domain.images import Bearing, Declined, Kind, OctScan, Photograph, Refusal
 from amdnode.ingest import triage
 from amdnode.ingest.geometry import Frame, Layout, lay_out_photograph, lay_out_scan
 from amdnode.ingest.header import Instance, identify, text

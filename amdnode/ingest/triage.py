@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydicom import uid
 
-from amdnode.images import Bearing, Kind, Refusal
+from amdnode.domain.images import Bearing, Kind, Refusal
 from amdnode.ingest.header import Instance, items, numbers, text
 
 _PHOTOGRAPHS = (uid.OphthalmicPhotography8BitImageStorage, uid.OphthalmicPhotography16BitImageStorage)

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 NAMES = ("fundus-landmarks", "fundus-quality", "fundus-segment", "fundus-stage", "oct-segment", "oct-stage")
 SITE = "fundus-site"  # a further bundle, only where a site has added lesions
@@ -21,7 +21,7 @@ Attention: TypeAlias = Literal["none", "gates", "threshold", "keypoints"]
 
 
 class Calibration(BaseModel, frozen=True):
-    """A classifier output's logit becomes a chance; between the two edges, the model does not commit."""
+    """A classifier output's logit becomes a probability; between the two edges, the model does not commit."""
 
     slope: float
     offset: float
@@ -97,8 +97,8 @@ def copy_bundle(bundle: Bundle, folder: Path) -> None:
         shutil.copytree(bundle.folder, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
 
-def site_lesion_names(folder: Path) -> list[str]:
-    return list(read_bundle(folder / SITE).metadata.site_lesions) if (folder / SITE).exists() else []
+def site_lesion_names(folder: Path | None) -> list[str]:
+    return list(read_bundle(folder / SITE).metadata.site_lesions) if folder and (folder / SITE).exists() else []
 
 
 def read_bundles(folder: Path | None = None) -> dict[str, Bundle]:

@@ -8,7 +8,7 @@ import numpy as np
 import openvino
 from openvino.preprocess import PrePostProcessor
 
-from amdnode.arrays import INPUT_MEAN, INPUT_SCALE, Floats, Pixels
+from amdnode.domain.arrays import INPUT_MEAN, INPUT_SCALE, Floats, Pixels
 
 _SETTINGS = {
     "ENABLE_CPU_PINNING": False,

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 # `cpu` runs the int8 exports. `cuda` and `reference` run the MONAI networks in float32, the latter on the processor.
 Device: TypeAlias = Literal["auto", "cpu", "cuda", "reference"]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from safetensors.torch import load_file
 
-from amdnode.arrays import Floats, Pixels, to_batch
-from amdnode.errors import UserError
+from amdnode.domain.arrays import Floats, Pixels, to_batch
 from amdnode.nets.architectures import Net, build
 from amdnode.nets.bundle import WEIGHTS, Bundle, checksum
+from amdnode.support.errors import UserError
 
 
 class Eager:

@@ -12,8 +12,8 @@ from typing import TypeAlias, TypeVar
 import cv2
 import numpy as np
 
-from amdnode.arrays import Floats, Pixels
-from amdnode.evidence import Call, Score
+from amdnode.domain.arrays import Floats, Pixels
+from amdnode.domain.evidence import Call, Score
 from amdnode.nets.bundle import ONNX, Bundle, read_bundles
 from amdnode.nets.device import Device, choose_device
 
@@ -70,12 +70,14 @@ class Model:
             raise
 
     def scores(self, image: Pixels, load: Mapping[str, float] | None = None) -> dict[str, Score]:
-        """A classifier's calibrated chance and call for each output, given the lesion load that was outlined."""
+        """A classifier's calibrated probability and call for each output, given the lesion load that was outlined."""
         scores = {}
         for name, logit in self.maps(image).items():
             fit = self.bundle.metadata.calibration[name]
-            chance = float(1 + np.tanh(fit.log_odds(float(logit), load or {}) / 2)) / 2
-            scores[name] = Score(chance, Call((chance >= fit.absent_below) + (chance >= fit.present_from)))
+            probability = float(1 + np.tanh(fit.log_odds(float(logit), load or {}) / 2)) / 2
+            scores[name] = Score(
+                probability, Call((probability >= fit.absent_below) + (probability >= fit.present_from))
+            )
         return scores
 
 

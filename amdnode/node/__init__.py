@@ -1,1 +1,1 @@
-"""The daemon: the only package that knows the network and the database."""
+"""The daemon. It owns the network and the ledger; the console and the commands reach both through it."""

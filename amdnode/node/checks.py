@@ -12,18 +12,22 @@ from pydicom import uid
 from pynetdicom.presentation import build_context
 from pynetdicom.sop_class import StorageCommitmentPushModel  # type: ignore[attr-defined]
 
-from amdnode.config import Archive, Config, Console, Destination, Listener, Peer, Sender, WebDestination
-from amdnode.errors import UserError
+from amdnode.config.console import Console
+from amdnode.config.destinations import Destination, WebDestination
+from amdnode.config.fields import Peer, Sender
+from amdnode.config.settings import Archive, Config, Listener
 from amdnode.grading.files import load_protocol
+from amdnode.nets.bundle import site_lesion_names
 from amdnode.nets.engine import Models
-from amdnode.node import pull
-from amdnode.node.couriers import web_request, web_session
-from amdnode.node.listener import addresses, cannot_listen
+from amdnode.node.delivery.transports import web_request, web_session
+from amdnode.node.ledger.spool import is_occupied
 from amdnode.node.network import Unreachable, associate
+from amdnode.node.receiving import pull
+from amdnode.node.receiving.listener import addresses, cannot_listen
 from amdnode.node.service import cluster_worker
-from amdnode.node.spool import is_occupied
-from amdnode.tls import server_context
-from amdnode.worker import OutOfService
+from amdnode.node.tls import server_context
+from amdnode.support.errors import UserError
+from amdnode.workers.local import OutOfService
 
 _RESULTS = {
     "seg": (uid.SegmentationStorage, "SEG"),
@@ -37,7 +41,12 @@ def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
     """Each check's subject, whether it passed, and what it found."""
     checks: list[tuple[str, Callable[[], str]]] = [
         ("models", partial(_models, config)),
-        ("protocols", lambda: load_protocol(config.analysis.protocols_dir, config.analysis.models_dir).identity),
+        (
+            "protocols",
+            lambda: (
+                load_protocol(config.analysis.protocols_dir, site_lesion_names(config.analysis.models_dir)).identity
+            ),
+        ),
         ("disk", partial(_disk, config)),
         ("listener", partial(_port, config, "listener")),
         *[("console", partial(_port, config, "console"))] * config.console.enabled,
@@ -128,7 +137,10 @@ def _web_destination(destination: WebDestination) -> str:
 def _cluster(config: Config) -> str:
     try:
         with closing(
-            cluster_worker(config.analysis, load_protocol(config.analysis.protocols_dir, config.analysis.models_dir))
+            cluster_worker(
+                config.analysis,
+                load_protocol(config.analysis.protocols_dir, site_lesion_names(config.analysis.models_dir)),
+            )
         ) as worker:
             return f"{len(worker.fit_workers())} workers have this node's models"
     except (OutOfService, OSError) as problem:

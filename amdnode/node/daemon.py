@@ -10,17 +10,17 @@ from pathlib import Path
 import structlog
 
 from amdnode import __version__
-from amdnode.config import load_config
-from amdnode.errors import UserError
-from amdnode.node import spool
-from amdnode.node.ledger import Ledger
-from amdnode.node.service import Service
+from amdnode.config.file import load_config
+from amdnode.node.ledger import spool
+from amdnode.node.ledger.database import Ledger
+from amdnode.node.service import ConsoleServer, Service
 from amdnode.node.systemd import notify, watchdog_seconds
+from amdnode.support.errors import UserError
 
 log = structlog.get_logger()
 
 
-def run(config_file: Path) -> None:
+def run(config_file: Path, console: ConsoleServer) -> None:
     """Whatever is unfinished at the end is taken up again at the next start."""
     os.umask(0o077)
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -29,7 +29,7 @@ def run(config_file: Path) -> None:
     config = load_config(config_file)
     with spool.occupy(config.data_dir), closing(Ledger(config.data_dir)) as ledger:
         ledger.migrate()
-        service = Service(config, ledger)
+        service = Service(config, ledger, console)
         try:
             service.apply(config)
             log.info(

@@ -11,8 +11,8 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import AddressInformation
 
 from amdnode import __version__
-from amdnode.config import Peer
-from amdnode.tls import client_context
+from amdnode.config.fields import Peer
+from amdnode.node.tls import client_context
 
 SILENCE_SECONDS = 60
 _CONNECT_SECONDS = 10

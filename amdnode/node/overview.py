@@ -5,11 +5,12 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from amdnode.config import Config
-from amdnode.errors import UserError
-from amdnode.node import worklist
-from amdnode.node.ledger import Ledger, timestamp
-from amdnode.node.schema import PENDING, REFUSED, SENT, Delivery, Peer, Result, Revision, StoredInstance, Study
+from amdnode.config.settings import Config
+from amdnode.node.ledger.database import Ledger, timestamp
+from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery, DestinationState, Result
+from amdnode.node.ledger.schema.studies import Revision, StoredInstance, Study
+from amdnode.node.review import worklist
+from amdnode.support.errors import UserError
 
 LISTED = 20
 _AWAITED = "uncommitted"
@@ -53,7 +54,7 @@ def overview(ledger: Ledger, config: Config) -> dict[str, Any]:
                 {
                     "study": revision.study.uid,
                     "revision": revision.number,
-                    "referral": revision.summary["referral"],
+                    "referral": revision.summary.referral,
                     "time": timestamp(revision.created),
                 }
                 for revision in session.scalars(_latest(select(Revision), Revision.id))
@@ -97,11 +98,11 @@ def destinations(session: Session, config: Config) -> list[dict[str, Any]]:
     counts = {(name, state): count for name, state, count in session.execute(grouped)}
     awaited = select(Delivery.destination, func.count()).filter_by(uncommitted=True).group_by(Delivery.destination)
     counts |= {(name, _AWAITED): count for name, count in session.execute(awaited)}
-    peers = {peer.name: peer for peer in session.scalars(select(Peer))}
+    peers = {peer.name: peer for peer in session.scalars(select(DestinationState))}
     configured = [destination.key for destination in config.recipients]
     rows = []
     for name in dict.fromkeys([*configured, *(name for name, state in counts if state != SENT)]):
-        peer = peers.get(name) or Peer()
+        peer = peers.get(name) or DestinationState()
         gone = "no longer in the config; `amdnode retry` sends its results to those that are"
         rows.append(
             {"name": name}

@@ -10,41 +10,42 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
-from amdnode.config import Analysis, Config
-from amdnode.errors import UserError
+from amdnode.config.settings import AnalysisSettings, Config
 from amdnode.grading.files import load_protocol
 from amdnode.grading.protocol import Protocol
-from amdnode.nets.bundle import read_bundles
+from amdnode.nets.bundle import read_bundles, site_lesion_names
 from amdnode.nets.device import require_device
-from amdnode.node import spool
-from amdnode.node.chores import Chore, repeating, wait_until
-from amdnode.node.dispatch import Dispatcher
-from amdnode.node.intake import is_short_of_space
-from amdnode.node.ledger import Ledger
-from amdnode.node.listener import Listener, Transfer
-from amdnode.node.outbox import Outbox
-from amdnode.node.pull import PriorFetcher
-from amdnode.node.schema import Study
-from amdnode.tls import client_context, server_context
-from amdnode.worker import Job, Product, Worker
+from amdnode.node.analysis.dispatch import Dispatcher
+from amdnode.node.delivery.outbox import Outbox
+from amdnode.node.ledger import spool
+from amdnode.node.ledger.database import Ledger
+from amdnode.node.ledger.schema.studies import Study
+from amdnode.node.periodic import PeriodicTask, repeating, wait_until
+from amdnode.node.receiving.intake import is_short_of_space
+from amdnode.node.receiving.listener import StorageScp, Transfer
+from amdnode.node.receiving.pull import PriorFetcher
+from amdnode.node.tls import client_context, server_context
+from amdnode.support.errors import UserError
+from amdnode.workers.local import Job, Product, Worker
 
 log = structlog.get_logger()
 DRAIN_SECONDS = 60
 _TICK_SECONDS, _QUIET_TICK_SECONDS = 0.25, 0.1
 _PATIENCE_SECONDS = 300
 _FETCH_PATIENCE_SECONDS = 4 * 3600
+ConsoleServer = Callable[["Service"], AbstractContextManager[None]]
 Part = Callable[[Config], AbstractContextManager[None]]
 
 
 class Service:
-    def __init__(self, config: Config, ledger: Ledger) -> None:
-        self.config, self.ledger = config, ledger
+    def __init__(self, config: Config, ledger: Ledger, console: ConsoleServer) -> None:
+        self.config, self.ledger, self._console = config, ledger, console
         self.uploads: dict[object, Transfer] = {}  # over STOW-RS
-        self._listener = Listener(config, ledger)
+        self._listener = StorageScp(config, ledger)
         self._dispatcher = Dispatcher(
             config, ledger, lambda: [*self._listener.transfers(), *self.uploads.copy().values()]
         )
-        self._chores: dict[str, list[Chore]] = {}
+        self._tasks: dict[str, list[PeriodicTask]] = {}
         self._running: dict[Part, tuple[object, ExitStack]] = {}
         self._deadline = 0.0
 
@@ -69,7 +70,7 @@ class Service:
 
     def faults(self) -> list[str]:
         """What only a restart can mend. The watchdog is fed while there is none."""
-        faults = [f"{chore.name} is stuck" for chore in self._all_chores() if chore.is_stuck]
+        faults = [f"{task.name} is stuck" for task in self._all_tasks() if task.is_stuck]
         try:
             with self.ledger.reading() as session:
                 session.scalar(select(Study.id).limit(1))
@@ -79,7 +80,7 @@ class Service:
 
     def troubles(self) -> list[str]:
         """Faults, and all else that keeps the node from taking or finishing work."""
-        failing = [f"{chore.name} fails: {chore.problem}" for chore in self._all_chores() if chore.problem]
+        failing = [f"{task.name} fails: {task.problem}" for task in self._all_tasks() if task.problem]
         return self.faults() + failing + ["the disk is nearly full"] * is_short_of_space(self.config)
 
     def _parts(self, config: Config) -> dict[Part, object]:
@@ -93,7 +94,11 @@ class Service:
         return {
             self._delivering: (listener.ae_title, config.recipients, config.shadow),
             self._keeping_house: config,
-            self._analysing: (analysis, models, load_protocol(analysis.protocols_dir, analysis.models_dir).identity),
+            self._analysing: (
+                analysis,
+                models,
+                load_protocol(analysis.protocols_dir, site_lesion_names(analysis.models_dir)).identity,
+            ),
             self._listening: (listener.model_dump(exclude={"quiet_seconds"}), _certificates(listener.tls)),
             self._showing: (config.console, _certificates(config.console.tls)),
         }
@@ -111,30 +116,32 @@ class Service:
 
     @contextmanager
     def _delivering(self, config: Config) -> Iterator[None]:
-        chores = []
+        tasks = []
         for destination in () if config.shadow else config.recipients:
             outbox = Outbox(self.ledger, config.listener.ae_title, destination)
-            chores.append(Chore(f"delivery to {destination.key}", outbox.deliver_due, _TICK_SECONDS, _PATIENCE_SECONDS))
-            outbox.on_progress = chores[-1].beat
-        with self._repeating("delivery", chores):
+            tasks.append(
+                PeriodicTask(f"delivery to {destination.key}", outbox.deliver_due, _TICK_SECONDS, _PATIENCE_SECONDS)
+            )
+            outbox.on_progress = tasks[-1].beat
+        with self._repeating("delivery", tasks):
             yield
             time.sleep(2 * _TICK_SECONDS)  # one more turn, for what the last analysis has just queued
-            wait_until(lambda: not any(chore.busy for chore in chores), self._time_left() / 2)
+            wait_until(lambda: not any(task.busy for task in tasks), self._time_left() / 2)
 
     @contextmanager
     def _keeping_house(self, config: Config) -> Iterator[None]:
         every = 3600 if config.keep_days >= 1 else 5
-        chores = [Chore("purging", partial(spool.purge, self.ledger, config.keep_days), every, 3600)]
+        tasks = [PeriodicTask("purging", partial(spool.purge, self.ledger, config.keep_days), every, 3600)]
         if config.archive and config.archive.fetch_priors:
             fetch = PriorFetcher(config, self.ledger).fetch_next
-            chores.append(Chore("fetching priors", fetch, 1, _FETCH_PATIENCE_SECONDS))
-        with self._repeating("housekeeping", chores):
+            tasks.append(PeriodicTask("fetching priors", fetch, 1, _FETCH_PATIENCE_SECONDS))
+        with self._repeating("housekeeping", tasks):
             yield
 
     @contextmanager
     def _analysing(self, config: Config) -> Iterator[None]:
-        settings, chores = config.analysis, []
-        protocol = load_protocol(settings.protocols_dir, settings.models_dir)
+        settings, tasks = config.analysis, []
+        protocol = load_protocol(settings.protocols_dir, site_lesion_names(settings.models_dir))
         with ExitStack() as stack:
             for _ in range(settings.workers):
                 worker: Any
@@ -143,22 +150,22 @@ class Service:
                 else:
                     worker = Worker(settings, protocol, serving=True)
                 work = partial(self._analyse_next, stack.enter_context(closing(worker)).analyse)
-                chores.append(
-                    Chore("analysis", work, _QUIET_TICK_SECONDS, 3 * settings.image_seconds + _PATIENCE_SECONDS)
+                tasks.append(
+                    PeriodicTask("analysis", work, _QUIET_TICK_SECONDS, 3 * settings.image_seconds + _PATIENCE_SECONDS)
                 )
-                worker.on_progress = chores[-1].beat
-            with self._repeating("analysis", chores):
+                worker.on_progress = tasks[-1].beat
+            with self._repeating("analysis", tasks):
                 yield
 
     def _analyse_next(self, analyse: Callable[[Job], Product]) -> bool:
         if analysed := self._dispatcher.analyse_next(analyse):
-            for chore in self._chores.get("delivery", ()):
-                chore.wake()
+            for task in self._tasks.get("delivery", ()):
+                task.wake()
         return analysed
 
     @contextmanager
     def _listening(self, config: Config) -> Iterator[None]:
-        self._listener = listener = Listener(config, self.ledger)
+        self._listener = listener = StorageScp(config, self.ledger)
         listener.start()
         yield
         listener.close_door()
@@ -169,19 +176,17 @@ class Service:
     def _showing(self, config: Config) -> Iterator[None]:
         with ExitStack() as stack:
             if config.console.enabled:
-                from amdnode.web.server import serving
-
-                stack.enter_context(serving(self))
+                stack.enter_context(self._console(self))
             yield
 
     @contextmanager
-    def _repeating(self, name: str, chores: list[Chore]) -> Iterator[None]:
-        self._chores[name] = chores
-        with repeating(chores, self._time_left):
+    def _repeating(self, name: str, tasks: list[PeriodicTask]) -> Iterator[None]:
+        self._tasks[name] = tasks
+        with repeating(tasks, self._time_left):
             yield
 
-    def _all_chores(self) -> list[Chore]:
-        return [chore for chores in self._chores.copy().values() for chore in chores]
+    def _all_tasks(self) -> list[PeriodicTask]:
+        return [task for tasks in self._tasks.copy().values() for task in tasks]
 
     def _time_left(self) -> float:
         return self._deadline - time.monotonic()
@@ -195,9 +200,9 @@ def _certificates(tls: Any) -> list[bytes]:
     return [path.read_bytes() for _, path in tls]
 
 
-def cluster_worker(settings: Analysis, protocol: Protocol) -> Any:
+def cluster_worker(settings: AnalysisSettings, protocol: Protocol) -> Any:
     try:
-        from amdnode import cluster
+        from amdnode.workers import cluster
     except ModuleNotFoundError as error:
         raise UserError(
             f'analysis.cluster needs {error.name}. In the checkout, run: pip install ".[cluster]"'

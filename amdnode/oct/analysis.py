@@ -6,20 +6,20 @@ from itertools import compress
 
 import numpy as np
 
-from amdnode.arrays import Floats, Mask, Pixels, between, resize
-from amdnode.evidence import Analysis, Call, Quality, Reading, Score
-from amdnode.images import Kind, OctScan
-from amdnode.lesions import DETACHMENT, DRUSEN, FLUIDS, Lesion
+from amdnode.domain.arrays import Floats, Mask, Pixels, between, resize
+from amdnode.domain.evidence import Analysis, Call, Quality, Reading, Score
+from amdnode.domain.images import Kind, OctScan
+from amdnode.domain.lesions import DETACHMENT, DRUSEN, FLUIDS, Lesion
 from amdnode.nets.engine import Models
-from amdnode.oct import macula, mounds, quality, staging
+from amdnode.oct import elevations, macula, quality, staging
 from amdnode.oct.fovea import find_fovea
 from amdnode.oct.grid import Grid, grid_of
 from amdnode.oct.layers import Trace, trace
-from amdnode.oct.levels import standardise
 from amdnode.oct.measurements import measure
+from amdnode.oct.standardise import standardise
 
 _SQUEEZE_MM = 0.05  # the retina thins by about this much over a druse, which is no pit
-# Loads this high are too much to hide because the classifier saw nothing: a mound of 30 µm, or 150 pixels of fluid.
+# Loads this high are shown even if the classifier saw nothing: an elevation of 30 µm, or 150 pixels of fluid.
 _PLAIN_DISEASE = {"amd": np.log1p(7.5 / 2), "oedema": np.log1p(150 / 50)}
 
 
@@ -31,12 +31,12 @@ def analyse_scan(scan: OctScan, models: Models, disc_diameter_um: float) -> Anal
     scores, contradicted = _stage(per_frame, loads, readable)
 
     parallel = scan.raster or len(traces) >= staging.DENSE_VOLUME
-    neighbours = mounds.EN_FACE if parallel else mounds.ALONG_BSCANS
+    neighbours = elevations.EN_FACE if parallel else elevations.ALONG_BSCANS
     lines = np.stack([one.lines for one in traces])
     gaps = np.where(readable[:, None], [one.gap for one in traces], np.nan)
-    resting = mounds.resting_gap(gaps)
-    raised = mounds.heights(gaps, resting, neighbours) * _shown(scores, contradicted, "amd")
-    is_detached = mounds.detached(raised, grid, neighbours, neovascular=scores["neovascular"].call is Call.PRESENT)
+    resting = elevations.resting_gap(gaps)
+    raised = elevations.heights(gaps, resting, neighbours) * _shown(scores, contradicted, "amd")
+    is_detached = elevations.detached(raised, grid, neighbours, neovascular=scores["neovascular"].call is Call.PRESENT)
     heights: dict[Lesion, Floats] = {DRUSEN: raised * ~is_detached, DETACHMENT: raised * is_detached}
     wet = readable * _shown(scores, contradicted, "oedema")
     for number, lesion in enumerate(FLUIDS):
@@ -102,7 +102,7 @@ def _stage(
         for sign, lesion in staging.LOAD_OF.items()
     }
     amd, neovascular = scores["amd"], scores["neovascular"]
-    scores["amd"] = Score(max(amd.chance, neovascular.chance), amd.call)
+    scores["amd"] = Score(max(amd.probability, neovascular.probability), amd.call)
     plain = {
         sign
         for sign, most in _PLAIN_DISEASE.items()
@@ -110,7 +110,7 @@ def _stage(
     }
     if amd.call is Call.PRESENT and ("oedema" in plain or scores["oedema"].call is Call.PRESENT):
         # Fluid in an eye with AMD is never just routine.
-        neovascular = scores["neovascular"] = Score(neovascular.chance, max(neovascular.call, Call.UNSURE))
+        neovascular = scores["neovascular"] = Score(neovascular.probability, max(neovascular.call, Call.UNSURE))
     return scores, frozenset(sign for sign in plain if max(scores[sign].call, neovascular.call) is Call.ABSENT)
 
 

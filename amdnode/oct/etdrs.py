@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from amdnode.arrays import Floats, Mask, Point
-from amdnode.evidence import MAP_STEP_MM, Sector
-from amdnode.images import Laterality
+from amdnode.domain.arrays import Floats, Mask, Point
+from amdnode.domain.evidence import MAP_STEP_MM, Sector
+from amdnode.domain.images import Laterality
 from amdnode.oct.grid import Grid
 
 RINGS_MM = {"centre": (0, 0.5), "inner": (0.5, 1.5), "outer": (1.5, 3)}  # radii

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from amdnode.arrays import Floats, Point
+from amdnode.domain.arrays import Floats, Point
 from amdnode.oct.grid import Grid
 
 _RIM_MM = 0.9

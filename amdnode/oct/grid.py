@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amdnode.arrays import Floats
-from amdnode.images import OctScan
-from amdnode.oct.levels import SEGMENT_SHAPE
+from amdnode.domain.arrays import Floats
+from amdnode.domain.images import OctScan
+from amdnode.oct.standardise import SEGMENT_SHAPE
 
 _USUAL_MM = (2.0, 6.0)  # depth and width
 _USUAL_MM_BY_SHAPE = {(496, 768): (1.92, 8.7), (496, 1536): (1.92, 8.7)}  # Spectralis at 30 degrees

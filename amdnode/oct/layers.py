@@ -8,16 +8,16 @@ import cv2
 import numpy as np
 from scipy import linalg, ndimage
 
-from amdnode.arrays import Floats, Mask, Pixels, resize
-from amdnode.lesions import FLUIDS
+from amdnode.domain.arrays import Floats, Mask, Pixels, resize
+from amdnode.domain.lesions import FLUIDS
 
 LAYERS = ("ilm", "rpe", "bm")
 _REACH_PX = 5  # around a column's likeliest row
-_SEEN_FROM = 0.4  # the chance that the layer lies within that reach
+_SEEN_FROM = 0.4  # the probability that the layer lies within that reach
 _SMOOTH_COLUMNS = (15, 1, 31)  # the RPE alone may rise sharply
 _STRAY_PX = 12
-_STIFFNESS, _UNDER_MOUND_WEIGHT = 2000, 0.1
-_RIGID, _HOP_PX, _MOUND_COLUMNS, _ROUNDS = 20_000, 0.7, 41, 4
+_STIFFNESS, _UNDER_ELEVATION_WEIGHT = 2000, 0.1
+_RIGID, _HOP_PX, _ELEVATION_COLUMNS, _ROUNDS = 20_000, 0.7, 41, 4
 _SMALLEST_POOL_PX = 20
 _FLAT_PX, _FLAT_COLUMNS = 6, 25
 _MARGIN_SHARE, _FORGIVEN_COLUMNS = 0.25, 4
@@ -82,13 +82,13 @@ def find_lines(logits: Floats) -> tuple[Floats, Mask]:
 def _membrane(line: Floats, seen: Mask, flat: Mask) -> Floats:
     """Bruch's membrane bends slowly, and is placed best where the RPE lies on it.
 
-    Under a mound the network can hop up to the RPE, so near one, what lies above a stiffer curve is left out.
+    Under an elevation the network can hop up to the RPE, so near one, what lies above a stiffer curve is left out.
     """
-    weights = np.where(seen & flat, 1, _UNDER_MOUND_WEIGHT)
-    near_mound = ndimage.maximum_filter1d(~flat, _MOUND_COLUMNS)
+    weights = np.where(seen & flat, 1, _UNDER_ELEVATION_WEIGHT)
+    near_elevation = ndimage.maximum_filter1d(~flat, _ELEVATION_COLUMNS)
     trusted = weights
     for _ in range(_ROUNDS):
-        hopped = near_mound & (_smoothed(line, trusted, _RIGID) - line > _HOP_PX)
+        hopped = near_elevation & (_smoothed(line, trusted, _RIGID) - line > _HOP_PX)
         trusted = np.where(hopped, 1e-3, weights)
     return _smoothed(line, trusted, _STIFFNESS)
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from amdnode.arrays import Floats, Mask
-from amdnode.lesions import DRUSEN, Finding, Largest, Lesion, Spot, Zone
+from amdnode.domain.arrays import Floats, Mask
+from amdnode.domain.lesions import DRUSEN, Finding, Largest, Lesion, Spot, Zone
+from amdnode.oct.elevations import run_lengths
 from amdnode.oct.grid import Grid
-from amdnode.oct.mounds import run_lengths
 
 _EDGE_PX = 2  # a lesion's blurred feet do not count toward its width
 _CENTRAL_RADII_MM = {"central_3mm": 1.5, "central_5mm": 2.5}
 
 
 @dataclass(frozen=True)
-class Field:
+class ScannedArea:
     """The scanned part of the retina, by B-scan and column."""
 
     grid: Grid
@@ -25,7 +25,7 @@ class Field:
     slabs_mm: Floats | None  # how much of the retina each B-scan stands for, with those left out shared among the rest
 
 
-def measure(lesion: Lesion, height_px: Floats, field: Field, disc_mm: float) -> tuple[Finding, list[Spot]]:
+def measure(lesion: Lesion, height_px: Floats, field: ScannedArea, disc_mm: float) -> tuple[Finding, list[Spot]]:
     """A lesion is all that touches when seen from the front. Its diameter is its longest chord in one B-scan."""
     grid = field.grid
     labels, count = ndimage.label(height_px > 0, field.neighbours)
@@ -81,6 +81,6 @@ def measure(lesion: Lesion, height_px: Floats, field: Field, disc_mm: float) -> 
     ), spots
 
 
-def covered_zones(field: Field) -> dict[str, float]:
+def covered_zones(field: ScannedArea) -> dict[str, float]:
     """The central circles that the scan covers, all but a sliver, and their radii."""
     return {name: radius for name, radius in _CENTRAL_RADII_MM.items() if field.covered_mm >= 0.8 * radius}

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from amdnode.evidence import Call, Score
-from amdnode.images import OctScan, Refusal
+from amdnode.domain.evidence import Call, Score
+from amdnode.domain.images import OctScan, Refusal
 from amdnode.oct.layers import Trace
 
 _SMALLEST_SIDE_PX = 200

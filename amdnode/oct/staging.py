@@ -5,11 +5,11 @@ from itertools import compress, pairwise
 
 import numpy as np
 
-from amdnode.arrays import Pixels, resize
-from amdnode.evidence import Call, Score
+from amdnode.domain.arrays import Pixels, resize
+from amdnode.domain.evidence import Call, Score
+from amdnode.oct.elevations import ALONG_BSCANS, heights, resting_gap
 from amdnode.oct.layers import Trace
-from amdnode.oct.levels import SEGMENT_SHAPE, STAGE_SHAPE
-from amdnode.oct.mounds import ALONG_BSCANS, heights, resting_gap
+from amdnode.oct.standardise import SEGMENT_SHAPE, STAGE_SHAPE
 
 LOADS = ("mounds", "fluid")
 LOAD_OF = {"amd": "mounds", "neovascular": "fluid", "oedema": "fluid"}
@@ -45,8 +45,8 @@ def pool(frames: Sequence[Score], readable: Sequence[bool], outlined: Sequence[b
             return believed
         backed = [score for score, *keep in zip(frames, readable, outlined, strict=True) if all(keep)]
         doubted = any(min(pair).call is Call.UNSURE for pair in pairwise(backed))
-        believed = Score(believed.chance, min(believed.call, Call(doubted)))
+        believed = Score(believed.probability, min(believed.call, Call(doubted)))
         alarm = max(*map(min, frames, frames[1:]), *backed)
     if alarm.call is Call.PRESENT and believed.call < Call.PRESENT:
-        return Score((alarm.chance + believed.chance) / 2, Call.UNSURE)
+        return Score((alarm.probability + believed.probability) / 2, Call.UNSURE)
     return believed

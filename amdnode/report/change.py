@@ -1,20 +1,20 @@
-"""An eye's course as SR content."""
+"""An eye's change over time as SR content."""
 
 from collections.abc import Iterator
 
 from highdicom import sr
 from pydicom.sr.coding import Code
 
-from amdnode.grading.change import Course
+from amdnode.domain.visits import MEASURES
+from amdnode.grading.change import Trend
 from amdnode.grading.protocol import Protocol
-from amdnode.history import MEASURES
 from amdnode.report import codes
-from amdnode.report.figures import measurements
+from amdnode.report.measurements import measurements
 
 
-def figures(course: Course) -> list[sr.Measurement]:
+def differences(trend: Trend) -> list[sr.Measurement]:
     found = []
-    for difference in course.differences:
+    for difference in trend.differences:
         name, (unit, yearly) = (
             codes.measure_code(difference.measure),
             codes.CHANGE_UNITS[MEASURES[difference.measure][1]],
@@ -27,18 +27,18 @@ def figures(course: Course) -> list[sr.Measurement]:
     return found
 
 
-def statements(course: Course, protocol: Protocol) -> Iterator[tuple[Code, str]]:
-    for one in course.earlier:
-        use = "compared" if one is course.since else f"not compared: {one.unlike}" if one.unlike else "alike"
+def statements(trend: Trend, protocol: Protocol) -> Iterator[tuple[Code, str]]:
+    for one in trend.earlier:
+        use = "compared" if one is trend.since else f"not compared: {one.unlike}" if one.unlike else "alike"
         values = [f"{MEASURES[name][0]} {value:.4g} {MEASURES[name][1]}" for name, value in one.record.values.items()]
         grades = [f"{name} {grade}" for name, grade in one.record.grades.items()]
         yield (
             codes.PRIOR,
             "; ".join([f"{one.visit.taken:%Y-%m-%d}, study {one.visit.study_uid}", use, *grades, *values]),
         )
-    for stage in course.stages:
+    for stage in trend.stages:
         yield codes.CHANGE, f"{protocol.scales[stage.scale].title}: {stage.before} then, {stage.now} now"
-    for difference in course.differences:
-        trend = "increased" if difference.now > difference.before else "decreased"
-        verdict = trend if difference.beyond_repeatability else "no change beyond the method's repeatability"
+    for difference in trend.differences:
+        direction = "increased" if difference.now > difference.before else "decreased"
+        verdict = direction if difference.beyond_repeatability else "no change beyond the method's repeatability"
         yield codes.CHANGE, f"{MEASURES[difference.measure][0]}: {verdict}"

@@ -3,12 +3,12 @@
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from amdnode.evidence import Quality
+from amdnode.domain.evidence import Quality
+from amdnode.domain.images import Laterality
+from amdnode.domain.lesions import LESIONS, Lesion
+from amdnode.domain.referral import Referral
+from amdnode.domain.visits import MEASURES
 from amdnode.grading.protocol import Grade, Protocol
-from amdnode.grading.referral import Referral
-from amdnode.history import MEASURES
-from amdnode.images import Laterality
-from amdnode.lesions import LESIONS, Lesion
 
 SCHEME = "99AMDNODE"
 

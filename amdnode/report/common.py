@@ -9,10 +9,10 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from amdnode import __version__
+from amdnode.domain.revision import Predecessor
 from amdnode.grading.protocol import Protocol
 from amdnode.ingest.header import MANUFACTURER, Instance, day, text
 from amdnode.report.codes import SCHEME
-from amdnode.revision import Predecessor
 
 DISCLAIMER = "Unverified result. amdnode is not a certified medical device."
 _COPIED = (

@@ -8,8 +8,8 @@ import highdicom as hd
 import numpy as np
 from pydicom import Dataset, uid
 
-from amdnode.arrays import Pixels
-from amdnode.images import EYE_NAMES
+from amdnode.domain.arrays import Pixels
+from amdnode.domain.images import EYE_NAMES
 from amdnode.report import codes
 from amdnode.report.common import DISCLAIMER, Edition, new_uid, reference
 from amdnode.report.outcome import ImageOutcome, Outcome

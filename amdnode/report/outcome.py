@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
-from amdnode.arrays import Pixels
-from amdnode.evidence import Reading
-from amdnode.grading.change import Course
+from amdnode.domain.arrays import Pixels
+from amdnode.domain.evidence import Reading
+from amdnode.domain.images import Declined, Laterality
+from amdnode.domain.referral import Referral
+from amdnode.grading.change import Trend
 from amdnode.grading.eyes import Eye
-from amdnode.grading.referral import Referral
 from amdnode.grading.rules import Grounds, Verdict
 from amdnode.grading.simplified import Risk
-from amdnode.images import Declined, Laterality
 from amdnode.ingest.header import Instance
 from amdnode.report.common import Edition
 
@@ -33,7 +33,7 @@ class Outcome:
     images: list[ImageOutcome]
     declined: list[Declined]
     simplified_score: Risk | None
-    courses: dict[Laterality | None, list[Course]]
+    trends: dict[Laterality | None, list[Trend]]
 
     @property
     def referral(self) -> Referral:

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amdnode.arrays import Floats, Pixels, Point, resize
-from amdnode.evidence import MAP_STEP_MM, Analysis
+from amdnode.domain.arrays import Floats, Pixels, Point, resize
+from amdnode.domain.evidence import MAP_STEP_MM, Analysis
+from amdnode.domain.images import OctScan
+from amdnode.domain.lesions import FLUIDS
 from amdnode.fundus.field import Field
-from amdnode.images import OctScan
-from amdnode.lesions import FLUIDS
 from amdnode.oct.etdrs import RINGS_MM
 
 BSCAN_SHAPE = (384, 768)
@@ -60,7 +60,7 @@ def of_scan(scan: OctScan, analysis: Analysis, index: int, localizer: Localizer 
     found = {"bscan": _bscan(scan.frames[index], analysis, index)}
     if (maps := analysis.maps) and scan.raster:
         background, matrix = _placement(scan, localizer)
-        for name, values in (("thickness", maps.thickness_um), ("drusen", maps.mounds_um)):
+        for name, values in (("thickness", maps.thickness_um), ("drusen", maps.elevations_um)):
             layer = np.dstack([MAPS[name].paint(values), ~np.isnan(values) * np.uint8(255)])
             placed = cv2.warpAffine(layer, matrix, (_MAP_SIDE, _MAP_SIDE))
             cover = placed[..., 3:] / 255 * (0.75 if localizer else 1)

@@ -10,9 +10,9 @@ from pydicom import Dataset, uid
 from pydicom.sr.coding import Code
 
 from amdnode import __version__
-from amdnode.arrays import Pixels
-from amdnode.evidence import Analysis, Reading
-from amdnode.images import EYE_NAMES, Kind
+from amdnode.domain.arrays import Pixels
+from amdnode.domain.evidence import Analysis, Reading
+from amdnode.domain.images import EYE_NAMES, Kind
 from amdnode.ingest.geometry import Frame, Layout, Placement
 from amdnode.ingest.header import MANUFACTURER, text
 from amdnode.report import codes

@@ -11,15 +11,15 @@ from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
 from amdnode import __version__
-from amdnode.grading.change import Course
+from amdnode.domain.images import EYE_NAMES, Bearing, Kind, Laterality
+from amdnode.domain.visits import Visit
+from amdnode.grading.change import Trend
 from amdnode.grading.eyes import Eye
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.rules import Grounds
 from amdnode.grading.simplified import Risk
-from amdnode.history import Visit
-from amdnode.images import EYE_NAMES, Bearing, Kind, Laterality
 from amdnode.ingest.header import MANUFACTURER, Instance
-from amdnode.report import change, codes, figures
+from amdnode.report import change, codes, measurements
 from amdnode.report.common import DISCLAIMER, new_uid, reference
 from amdnode.report.outcome import ImageOutcome, Outcome
 
@@ -31,7 +31,7 @@ def build_sr(outcome: Outcome, instances: dict[str, Instance]) -> Dataset:
     groups = list(_risk_groups(outcome.simplified_score))
     for eye in outcome.eyes:
         groups += _eye_groups(eye, outcome)
-        groups += [_change_group(eye, course, edition.protocol) for course in outcome.courses.get(eye.laterality, ())]
+        groups += [_change_group(eye, trend, edition.protocol) for trend in outcome.trends.get(eye.laterality, ())]
         for number, image in enumerate(outcome.images_of(eye), 1):
             groups += [_image_group(image, number, edition.protocol), *_finding_groups(image)]
     groups.append(_made_by_group(outcome))
@@ -53,8 +53,8 @@ def build_sr(outcome: Outcome, instances: dict[str, Instance]) -> Dataset:
     # Viewers run continuous content together without its names, and "not assessed" would then read as a finding.
     for container in (report, report.ContentSequence[-1], *report.ContentSequence[-1].ContentSequence):
         container.ContinuityOfContent = "SEPARATE"
-    courses = [course for courses in outcome.courses.values() for course in courses]
-    if priors := {one.visit.study_uid: one.visit for course in courses for one in course.earlier}:
+    trends = [trend for trends in outcome.trends.values() for trend in trends]
+    if priors := {one.visit.study_uid: one.visit for trend in trends for one in trend.earlier}:
         report.PertinentOtherEvidenceSequence = list(map(_other_evidence, priors.values()))
     return report
 
@@ -93,8 +93,8 @@ def _made_by_group(outcome: Outcome) -> sr.MeasurementsAndQualitativeEvaluations
 def _risk_groups(risk: Risk | None) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
     title = "Both eyes: AREDS simplified score"
     if risk and risk.points and risk.five_year_percent:
-        bounds = figures.measurements(zip(codes.POINTS, risk.points, repeat(codes.UNITLESS)))
-        bounds += figures.measurements(zip(codes.RISKS, risk.five_year_percent, repeat(codes.PERCENT)))
+        bounds = measurements.measurements(zip(codes.POINTS, risk.points, repeat(codes.UNITLESS)))
+        bounds += measurements.measurements(zip(codes.RISKS, risk.five_year_percent, repeat(codes.PERCENT)))
         yield _group(title, [], [(codes.COMMENT, "A range, as pigment change is not assessed.")], measurements=bounds)
     elif risk:
         yield _group(title, [], [(codes.COMMENT, f"No score: {risk.reason}.")])
@@ -120,7 +120,7 @@ def _eye_groups(eye: Eye, outcome: Outcome) -> Iterator[sr.MeasurementsAndQualit
         if verdict.grounds:
             texts.append((codes.RULE, _grounds_text(verdict.grounds, outcome.image_number(eye, verdict.grounds))))
         signs = {scale.sign: codes.SCORE} | ({"referable": codes.REFERABLE_SCORE} if name == "retinopathy" else {})
-        shares = [(code, eye.scores[sign].chance) for sign, code in signs.items() if sign in eye.scores]
+        shares = [(code, eye.scores[sign].probability) for sign, code in signs.items() if sign in eye.scores]
         shares += [] if verdict.confidence is None else [(codes.CERTAINTY, verdict.confidence)]
         yield _group(
             f"{title}: {scale.title}",
@@ -131,17 +131,17 @@ def _eye_groups(eye: Eye, outcome: Outcome) -> Iterator[sr.MeasurementsAndQualit
         )
 
 
-def _change_group(eye: Eye, course: Course, protocol: Protocol) -> sr.MeasurementsAndQualitativeEvaluations:
-    told = course.since and None not in (course.record.fluid, course.since.record.fluid)
+def _change_group(eye: Eye, trend: Trend, protocol: Protocol) -> sr.MeasurementsAndQualitativeEvaluations:
+    told = trend.since and None not in (trend.record.fluid, trend.since.record.fluid)
     group = _group(
-        f"{EYE_NAMES[eye.laterality].capitalize()}: change, {course.technique}",
-        [(codes.NEW_FLUID, codes.ANSWERS[course.new_fluid])] if told else [],
-        change.statements(course, protocol),
+        f"{EYE_NAMES[eye.laterality].capitalize()}: change, {trend.technique}",
+        [(codes.NEW_FLUID, codes.ANSWERS[trend.new_fluid])] if told else [],
+        change.statements(trend, protocol),
         finding_sites=_site(eye.laterality),
-        measurements=change.figures(course),
+        measurements=change.differences(trend),
     )
-    if course.since:
-        group[0].ContentSequence.append(sr.UIDRefContentItem(codes.STUDY_UID, course.since.visit.study_uid, "CONTAINS"))
+    if trend.since:
+        group[0].ContentSequence.append(sr.UIDRefContentItem(codes.STUDY_UID, trend.since.visit.study_uid, "CONTAINS"))
     return group
 
 
@@ -167,7 +167,7 @@ def _image_group(image: ImageOutcome, number: int, protocol: Protocol) -> sr.Mea
         answers,
         [(codes.ABSTAIN_REASON, reason) for reason in reasons],
         finding_sites=_site(reading.laterality),
-        measurements=figures.of_scan(reading),
+        measurements=measurements.of_scan(reading),
         source_images=[sr.SourceImageForMeasurementGroup(source.class_uid, source.uid) for source in image.sources],
     )
 
@@ -181,7 +181,7 @@ def _finding_groups(image: ImageOutcome) -> Iterator[Any]:
             "tracking_identifier": sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
             "finding_type": codes.lesion_code(finding.lesion),
             "finding_sites": _site(image.reading.laterality),
-            "measurements": figures.of_finding(finding, image.reading),
+            "measurements": measurements.of_finding(finding, image.reading),
         }
         if image.reading.kind is Kind.PHOTOGRAPH:
             picture = sr.SourceImageForSegmentation(source.class_uid, source.uid)

@@ -1,39 +1,38 @@
-"""A study's outcome as JSON."""
+"""A study's outcome as its result: plain values, rounded."""
 
 from dataclasses import asdict
 from typing import Any
 
 from amdnode import __version__
-from amdnode.evidence import Reading
-from amdnode.grading.change import Course
+from amdnode.domain.evidence import Reading
+from amdnode.domain.lesions import Finding, Spot
+from amdnode.domain.results import StudyResult
+from amdnode.grading.change import Trend
 from amdnode.grading.eyes import Eye
 from amdnode.grading.rules import Verdict
-from amdnode.lesions import Finding, Spot
 from amdnode.report.common import DISCLAIMER
 from amdnode.report.outcome import ImageOutcome, Outcome
 
 
-def summarise(outcome: Outcome) -> dict[str, Any]:
+def summarise(outcome: Outcome) -> StudyResult:
     edition, risk = outcome.edition, outcome.simplified_score
-    return {
+    fields = {
         "study_instance_uid": edition.subject.study_uid,
         "referral": str(outcome.referral),
         "eyes": [_eye(eye, outcome) for eye in outcome.eyes],
-        **({"simplified_score": _rounded(asdict(risk))} if risk else {}),
-        "declined": [
-            {"sop_instance_uid": item.sop_instance_uid, "reason": item.reason, "device": item.device}
-            for item in outcome.declined
-        ],
+        "simplified_score": risk,
+        "declined": outcome.declined,
         "revision": edition.revision,
         "notes": outcome.notes,
         "made_by": {"software": __version__, **edition.provenance},
         "disclaimer": DISCLAIMER,
     }
+    return StudyResult.model_validate(fields)
 
 
 def _eye(eye: Eye, outcome: Outcome) -> dict[str, Any]:
-    def chance(sign: str) -> float | None:
-        return round(eye.scores[sign].chance, 6) if sign in eye.scores else None
+    def probability(sign: str) -> float | None:
+        return round(eye.scores[sign].probability, 6) if sign in eye.scores else None
 
     def rule(verdict: Verdict) -> dict[str, Any] | None:
         if not (grounds := verdict.grounds):
@@ -42,13 +41,13 @@ def _eye(eye: Eye, outcome: Outcome) -> dict[str, Any]:
         return {"name": grounds.rule.name, "image": outcome.image_number(eye, grounds), "lesions": rows}
 
     extras: dict[str, dict[str, Any]] = {
-        "amd": {"neovascular": eye.neovascular, "neovascular_score": chance("neovascular"), "form": eye.amd_form},
-        "retinopathy": {"referable_score": chance("referable")},
+        "amd": {"neovascular": eye.neovascular, "neovascular_score": probability("neovascular"), "form": eye.amd_form},
+        "retinopathy": {"referable_score": probability("referable")},
     }
     scales = {
         name: {
             "grade": verdict.grade.grade if verdict.grade else None,
-            "score": chance(outcome.edition.protocol.scales[name].sign),
+            "score": probability(outcome.edition.protocol.scales[name].sign),
             **extras.get(name, {}),
             "confidence": verdict.confidence and round(verdict.confidence, 4),
             "rule": rule(verdict),
@@ -61,28 +60,28 @@ def _eye(eye: Eye, outcome: Outcome) -> dict[str, Any]:
         "referral": str(eye.referral),
         "quality": eye.quality.name.lower(),
         **scales,
-        **({"other_score": chance("other")} if "other" in eye.scores else {}),
+        "other_score": probability("other"),
         "review_reasons": list(eye.concerns),
         "notes": list(eye.notes),
         "not_assessed": list(eye.not_assessed),
         "images": [_image(image) for image in outcome.images_of(eye)],
-        "change": [_course(course) for course in outcome.courses.get(eye.laterality, ())],
+        "change": [_trend(trend) for trend in outcome.trends.get(eye.laterality, ())],
     }
 
 
-def _course(course: Course) -> dict[str, Any]:
+def _trend(trend: Trend) -> dict[str, Any]:
     earlier = [
         {"study_instance_uid": one.visit.study_uid, "date": f"{one.visit.taken:%Y-%m-%d}", "not_compared": one.unlike}
         | one.record.model_dump(include={"technique", "grades", "fluid", "values"})
-        for one in course.earlier
+        for one in trend.earlier
     ]
     return {
-        "technique": course.technique,
+        "technique": trend.technique,
         "earlier": earlier,
-        "since": course.since and course.since.visit.study_uid,
-        "stages": [asdict(stage) for stage in course.stages],
-        "differences": _rounded([asdict(difference) for difference in course.differences]),
-        "new_fluid": course.new_fluid,
+        "since": trend.since and trend.since.visit.study_uid,
+        "stages": trend.stages,
+        "differences": _rounded([asdict(difference) for difference in trend.differences]),
+        "new_fluid": trend.new_fluid,
     }
 
 
@@ -127,12 +126,8 @@ def _photograph(reading: Reading) -> dict[str, Any]:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    empty = () if finding.zones else ("zones",)
-
-    def stated(pairs: Any) -> dict[str, Any]:
-        return {name: value for name, value in pairs if value is not None and name not in empty}
-
-    return _rounded(asdict(finding, dict_factory=stated) | {"lesion": finding.lesion.name})
+    fields = asdict(finding)
+    return _rounded(fields | {"lesion": finding.lesion.name, "zones": fields["zones"] or None})
 
 
 def _spot(number: int, spot: Spot) -> dict[str, Any]:

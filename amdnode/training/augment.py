@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from amdnode.arrays import Floats, Pixels, resize
+from amdnode.domain.arrays import Floats, Pixels, resize
 
 
 def to_pixels(values: NDArray[Any]) -> Pixels:

@@ -9,22 +9,22 @@ import torch
 from PIL import Image
 from pydicom.misc import is_dicom
 
-from amdnode.arrays import Floats, Pixels, resize, to_batch
-from amdnode.errors import UserError
+from amdnode.domain.arrays import Floats, Pixels, resize, to_batch
+from amdnode.domain.images import OctScan, Refusal
 from amdnode.grading.files import shipped_protocol
-from amdnode.images import OctScan, Refusal
 from amdnode.ingest.folders import find_studies
 from amdnode.ingest.study import StudyReader
 from amdnode.nets.architectures import ResNetUnet
 from amdnode.nets.eager import load_network
 from amdnode.nets.engine import Models
 from amdnode.oct.analysis import analyse_scan
+from amdnode.oct.elevations import ALONG_BSCANS, heights, resting_gap
 from amdnode.oct.grid import grid_of
 from amdnode.oct.layers import LAYERS, trace
-from amdnode.oct.levels import standardise
-from amdnode.oct.mounds import ALONG_BSCANS, heights, resting_gap
-from amdnode.pictures import read_picture
-from amdnode.training.oct_segment import OctSegment
+from amdnode.oct.standardise import standardise
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_picture
+from amdnode.training.oct.segment import OctSegment
 
 
 def scans_in(paths: Sequence[Path]) -> Iterator[tuple[str, OctScan]]:

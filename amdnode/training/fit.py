@@ -16,10 +16,10 @@ from monai.losses import DiceLoss
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from amdnode.arrays import Floats, to_batch
-from amdnode.errors import UserError
+from amdnode.domain.arrays import Floats, to_batch
 from amdnode.nets.architectures import Net, build
 from amdnode.nets.eager import read_weights
+from amdnode.support.errors import UserError
 from amdnode.training.task import Task
 
 _CHECKPOINT_SECONDS = 60
@@ -79,7 +79,7 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
         loss.backward()
         nn.utils.clip_grad_norm_(net.parameters(), 2)
         for group in optimiser.param_groups:
-            group["lr"] = group["haste"] * schedule.learning_rate * _pace((step + 0.5) / schedule.steps)
+            group["lr"] = group["rate_factor"] * schedule.learning_rate * _pace((step + 0.5) / schedule.steps)
         optimiser.step()
         if time.monotonic() > saved + _CHECKPOINT_SECONDS or step + 1 == schedule.steps:
             state = {"net": net.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1}
@@ -91,12 +91,12 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
 
 
 def _groups(net: Net, task: Task, schedule: Schedule) -> list[dict[str, Any]]:
-    hastes, groups = task.tuning.haste if task.start else {}, defaultdict(list)
+    rate_factors, groups = task.tuning.rate_factor if task.start else {}, defaultdict(list)
     for name, parameter in net.named_parameters():
-        haste = next((haste for part, haste in hastes.items() if name.startswith(part)), 1)
-        parameter.requires_grad &= haste > 0 and (not schedule.only or name.startswith("net._fc"))
-        groups[haste].append(parameter)
-    return [{"params": parameters, "haste": haste} for haste, parameters in groups.items()]
+        rate_factor = next((rate_factor for part, rate_factor in rate_factors.items() if name.startswith(part)), 1)
+        parameter.requires_grad &= rate_factor > 0 and (not schedule.only or name.startswith("net._fc"))
+        groups[rate_factor].append(parameter)
+    return [{"params": parameters, "rate_factor": rate_factor} for rate_factor, parameters in groups.items()]
 
 
 def _loader(task: Task, schedule: Schedule, done: int, device: torch.device) -> DataLoader[tuple[Floats, Floats]]:

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from amdnode.arrays import Floats, Pixels
-from amdnode.errors import UserError
+from amdnode.dataset.tables import AnyRow, Corpus
+from amdnode.domain.arrays import Floats, Pixels
 from amdnode.nets.bundle import AddedLesion, Attention, Bundle, read_bundle
 from amdnode.nets.device import choose_device
 from amdnode.nets.engine import Model
-from amdnode.training.tables import AnyRow, Corpus
+from amdnode.support.errors import UserError
 
 UNKNOWN = float("nan")
 Item = TypeVar("Item")
@@ -37,7 +37,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Aim:
+class OperatingTarget:
     """Where a classifier's abstain band lies on validation data."""
 
     sensitivity: float  # the share of positives that score above the band's lower edge
@@ -52,7 +52,7 @@ class Tuning:
 
     steps: int
     learning_rate: float
-    haste: Mapping[str, float]  # how many times as fast a part learns, by the start of its name; the rest at 1
+    rate_factor: Mapping[str, float]  # how many times as fast a part learns, by the start of its name; the rest at 1
 
 
 class Task(ABC):
@@ -65,7 +65,7 @@ class Task(ABC):
     tuning: ClassVar[Tuning] = Tuning(
         400, 1e-4, {"encoder.conv1": 0, "encoder.bn1": 0, "encoder.layer1": 0, "steps": 10, "head": 10, "net._fc": 10}
     )
-    aims: ClassVar[dict[str, Aim]] = {}  # empty for a segmenter
+    goals: ClassVar[dict[str, OperatingTarget]] = {}  # empty for a segmenter
     mirror_signs: ClassVar[tuple[int, ...]] = ()  # see the bundle's metadata
     attention: ClassVar[Attention] = "gates"
     lines: ClassVar[int] = 0  # this many of a segmenter's first outputs are lines: one row in each column, or none

@@ -12,8 +12,10 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from amdnode import __version__
-from amdnode.node import overview, worklist
-from amdnode.node.schema import FRESH, PENDING, Delivery, Result, Revision, Study, Tally
+from amdnode.node import overview
+from amdnode.node.ledger.schema.deliveries import PENDING, Delivery, Result
+from amdnode.node.ledger.schema.studies import FRESH, Revision, Study, Tally
+from amdnode.node.review import worklist
 from amdnode.node.service import Service
 
 MEDIA_TYPE = "text/plain; version=0.0.4"

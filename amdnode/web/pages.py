@@ -13,11 +13,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from amdnode import __version__
-from amdnode.errors import UserError
-from amdnode.node import audit, overview, worklist
-from amdnode.node.schema import Revision, Study
+from amdnode.domain.results import ImageResult
+from amdnode.node import overview
+from amdnode.node.ledger.schema.studies import Revision, Study
+from amdnode.node.review import audit, worklist
 from amdnode.node.service import Service
-from amdnode.spreadsheet import write_csv
+from amdnode.support.errors import UserError
+from amdnode.support.spreadsheet import write_csv
 
 if TYPE_CHECKING:
     from amdnode.web.viewer import Stack
@@ -117,8 +119,8 @@ def _study(service: Service, uid: str) -> Study:
         return study
 
 
-def _images(study: Study) -> list[dict[str, Any]]:
-    return [image for revision in study.revisions[-1:] for eye in revision.summary["eyes"] for image in eye["images"]]
+def _images(study: Study) -> list[ImageResult]:
+    return study.revisions[-1].summary.images if study.revisions else []
 
 
 def _results(service: Service, study: Study, modality: str) -> tuple[Path, ...]:
@@ -131,7 +133,7 @@ def _stack(service: Service, study: Study, number: int) -> "Stack | None":
     from amdnode.web.viewer import stack_of
 
     files = {one.uid: one.file for one in study.instances if one.file and not one.declined and not study.waiting}
-    uids = _images(study)[number]["sop_instance_uids"]
+    uids = _images(study)[number].sop_instance_uids
     if not files.keys() >= {*uids}:
         return None
     return stack_of(tuple(service.config.data_dir / files[uid] for uid in uids), _results(service, study, "SEG"))

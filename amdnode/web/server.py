@@ -12,18 +12,18 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
-from amdnode.errors import UserError
-from amdnode.node.listener import cannot_listen
+from amdnode.node.receiving.listener import cannot_listen
 from amdnode.node.service import Service
+from amdnode.support.errors import UserError
 from amdnode.web import metrics, pages, stow
-from amdnode.web.guard import Guard
+from amdnode.web.access import AccessControl
 
 log = structlog.get_logger()
 _MOST_CONNECTIONS = 128
 
 
 def build(service: Service) -> FastAPI:
-    app, guard = FastAPI(openapi_url=None), Guard(service.config.console)
+    app, guard = FastAPI(openapi_url=None), AccessControl(service.config.console)
     app.middleware("http")(guard)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.include_router(pages.router(service, guard.admitting("staff")))

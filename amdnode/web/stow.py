@@ -17,11 +17,11 @@ from starlette.requests import ClientDisconnect
 
 from amdnode.ingest.header import Unidentifiable, identify
 from amdnode.ingest.pixels import MOST_FILE_BYTES, MOST_FRAMES
-from amdnode.node import intake
-from amdnode.node.listener import Transfer
+from amdnode.node.ledger.spool import INCOMING
 from amdnode.node.network import SILENCE_SECONDS
+from amdnode.node.receiving import intake
+from amdnode.node.receiving.listener import Transfer
 from amdnode.node.service import Service
-from amdnode.node.spool import INCOMING
 from amdnode.report.common import reference
 
 MOST_PARTS = 2 * MOST_FRAMES

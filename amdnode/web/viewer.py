@@ -10,7 +10,7 @@ import numpy as np
 from pydicom import dcmread
 from pydicom.pixels.utils import pixel_array
 
-from amdnode.arrays import Pixels, resize
+from amdnode.domain.arrays import Pixels, resize
 from amdnode.ingest.geometry import lay_out_scan
 from amdnode.ingest.header import Instance
 from amdnode.ingest.pixels import decode_frame

@@ -13,9 +13,9 @@ from amdnode.demo.pacs import free_port
 from amdnode.report.common import new_uid
 from benchmarks.speed.receiving import store
 from benchmarks.speed.timing import REPEATS, row, scratch, timed
-from tests import factory
-from tests.node.harness import Node
-from tests.tools import amdnode, program
+from testkit import factory
+from testkit.harness import Node
+from testkit.tools import amdnode, program
 
 QUIET_SECONDS = 0.3
 _PEER = Path(__file__).parents[1] / "peer_layers.py"

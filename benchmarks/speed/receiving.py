@@ -11,10 +11,10 @@ from statistics import median
 from amdnode.demo.pacs import Pacs, free_port
 from amdnode.report.common import new_uid
 from benchmarks.speed.timing import REPEATS, row, scratch, timed
-from tests import factory
-from tests.node.harness import Node
-from tests.peers import Orthanc
-from tests.tools import program, run, wait_for
+from testkit import factory
+from testkit.harness import Node
+from testkit.peers import Orthanc
+from testkit.tools import program, run, wait_for
 
 # It flushes each file, and is spared all work that the node does not do.
 _ORTHANC = {

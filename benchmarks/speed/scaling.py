@@ -4,10 +4,10 @@ import sqlite3
 from contextlib import closing
 from statistics import median
 
-from amdnode.node.ledger import FILE_NAME
+from amdnode.node.ledger.database import FILE_NAME
 from benchmarks.speed.analysing import served
 from benchmarks.speed.timing import REPEATS, row, timed
-from tests.tools import amdnode
+from testkit.tools import amdnode
 
 
 def frames_and_queue(studies):

@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from amdnode.arrays import resize
-from amdnode.pictures import read_picture
-from amdnode.training.tables import read_corpus
-from tests import factory
+from amdnode.dataset.tables import read_corpus
+from amdnode.domain.arrays import resize
+from amdnode.support.pictures import read_picture
+from testkit import factory
 
 _BONN_MM = (4.29, 496 * 0.003872, 512 * 0.011182)  # across the B-scans, deep, wide
 

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 from pydicom import dcmread
 
-from amdnode.config import load_config
+from amdnode.config.file import load_config
 from amdnode.demo.pacs import free_port
-from tests import factory
-from tests.node.harness import write_config
-from tests.tools import amdnode, run, shared
+from testkit import factory
+from testkit.harness import write_config
+from testkit.tools import amdnode, run, shared
 
 
 def test_analyze_prints_a_json_line_a_study_and_survives_files_that_are_not_dicom(tmp_path):
@@ -67,8 +67,8 @@ def test_init_writes_a_config_that_loads_and_never_replaces_one(tmp_path):
 def test_analyze_compares_a_patients_studies_in_the_order_of_their_dates(tmp_path):
     images = [factory.line(StudyDate=day) for day in ("20260101", "20240101", "20250101")]
     result = amdnode("analyze", *factory.save(tmp_path, *images), "--out", tmp_path / "out", "--json", "--images")
-    courses = [json.loads(line)["eyes"][0]["change"] for line in result.stdout.splitlines()]
-    dates = [[one["date"][:4] for course in own for one in course["earlier"]] for own in courses]
+    trends = [json.loads(line)["eyes"][0]["change"] for line in result.stdout.splitlines()]
+    dates = [[one["date"][:4] for trend in own for one in trend["earlier"]] for own in trends]
     assert dates == [[], ["2024"], ["2024", "2025"]]
     assert len(list(tmp_path.glob("out/*/OT-*.dcm"))) == 3
 

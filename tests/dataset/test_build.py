@@ -9,18 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amdnode import pipeline
-from amdnode.arrays import resize
 from amdnode.dataset.build import Plan, build, split_of
 from amdnode.dataset.privacy import Pseudonyms
+from amdnode.dataset.tables import read_corpus
 from amdnode.dataset.vocabulary import declare_lesions
 from amdnode.demo.overlay import masks_by_frame
-from amdnode.errors import UserError
-from amdnode.pictures import read_picture, write_png
+from amdnode.domain.arrays import resize
 from amdnode.report.overlays import legend
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_picture, write_png
 from amdnode.training.augment import recompress
-from amdnode.training.tables import read_corpus
-from tests import factory
-from tests.tools import amdnode, shared
+from testkit import factory
+from testkit.tools import amdnode, shared
 
 
 @cache

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from amdnode.dataset.grades import Grades
-from amdnode.errors import UserError
+from amdnode.support.errors import UserError
 
 CLEAN = "patient,date,eye,amd,dr\n007,2026-03-31,R,dry,2\n007,2026-03-31,L,none,0\n"
 

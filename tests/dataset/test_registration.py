@@ -8,10 +8,10 @@ import pytest
 
 from amdnode.dataset.registration import fit_points, fit_vessels
 from amdnode.demo import dicom
-from amdnode.errors import UserError
-from amdnode.pictures import read_mask, read_picture, write_png
-from tests import factory
-from tests.tools import amdnode, shared
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_mask, read_picture, write_png
+from testkit import factory
+from testkit.tools import amdnode, shared
 
 
 def real(dataset, number):

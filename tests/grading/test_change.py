@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from amdnode.domain.images import Kind
+from amdnode.domain.referral import Referral
 from amdnode.grading.change import follow
 from amdnode.grading.eyes import grade_eyes
 from amdnode.grading.files import shipped_protocol
-from amdnode.grading.referral import Referral
-from amdnode.images import Kind
-from tests.factory import reading, record, spots, visit
+from testkit.factory import reading, record, spots, visit
 
 PROTOCOL = shipped_protocol()
 THICKNESS = "central_thickness_um"
@@ -20,8 +20,8 @@ def followed(now, *earlier, signs=(), days="2025-01-01"):
         [reading(Kind.OCT, present=signs, spots=spots("drusen", 300) * ("amd" in signs))], [], PROTOCOL, 70
     )
     priors = [visit(days, one) for one in earlier]
-    eye, courses = follow(eye, visit("2026-01-01", now), priors, PROTOCOL)
-    return eye, courses[0]
+    eye, trends = follow(eye, visit("2026-01-01", now), priors, PROTOCOL)
+    return eye, trends[0]
 
 
 @pytest.mark.parametrize(
@@ -68,11 +68,11 @@ def test_new_fluid_or_a_clearly_higher_stage_raises_the_referral(now, then, sign
 
 @pytest.mark.parametrize("unlike", [{"device": "b"}, {"models": "2"}, {"technique": "OCT lines"}])
 def test_figures_that_are_not_alike_are_shown_but_not_compared(unlike):
-    eye, course = followed(
+    eye, trend = followed(
         record(fluid=True, values={THICKNESS: 400}), record(fluid=False, values={THICKNESS: 250}, **unlike)
     )
-    assert course.earlier[0].unlike
-    assert (course.since, course.differences, eye.referral) == (None, (), Referral.NONE)
+    assert trend.earlier[0].unlike
+    assert (trend.since, trend.differences, eye.referral) == (None, (), Referral.NONE)
 
 
 @pytest.mark.parametrize(("now", "beyond"), [(251, False), (249, False), (350, True), (150, True)])
@@ -84,8 +84,8 @@ def test_a_change_is_called_only_beyond_repeatability(now, beyond):
 
 
 def test_studies_days_apart_give_no_rate():
-    _, course = followed(record(values={THICKNESS: 300}), record(values={THICKNESS: 250}), days="2025-12-25")
-    assert course.differences[0].per_year is None
+    _, trend = followed(record(values={THICKNESS: 300}), record(values={THICKNESS: 250}), days="2025-12-25")
+    assert trend.differences[0].per_year is None
 
 
 @given(width=st.floats(90, 170))

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from amdnode.evidence import Call
+from amdnode.domain.evidence import Call
+from amdnode.domain.images import Bearing, Declined, Kind
+from amdnode.domain.referral import Referral
 from amdnode.grading.eyes import grade_eyes
 from amdnode.grading.files import MAIN_SCALES, shipped_protocol
-from amdnode.grading.referral import Referral
-from amdnode.images import Bearing, Declined, Kind
-from tests.factory import SIGNS, reading, spots
+from testkit.factory import SIGNS, reading, spots
 
 OCT = Kind.OCT
 DR = ["retinopathy", "referable"]

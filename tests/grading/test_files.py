@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from amdnode.errors import UserError
 from amdnode.grading.eyes import grade_eyes
 from amdnode.grading.files import SHIPPED, load_protocol, shipped_protocol
-from tests import factory
-from tests.factory import reading, spots
-from tests.tools import amdnode, assert_valid
+from amdnode.support.errors import UserError
+from testkit import factory
+from testkit.factory import reading, spots
+from testkit.tools import amdnode, assert_valid
 
 OWN_SCALE = """
 name = "Clinic"

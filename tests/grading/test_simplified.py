@@ -1,10 +1,10 @@
 import pytest
 
+from amdnode.domain.images import Kind
 from amdnode.grading.eyes import grade_eyes
 from amdnode.grading.files import shipped_protocol
 from amdnode.grading.simplified import simplified_score
-from amdnode.images import Kind
-from tests.factory import reading, spots
+from testkit.factory import reading, spots
 
 
 def eye(side, druse_um):

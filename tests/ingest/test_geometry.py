@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import factory
-from tests.factory import item
+from testkit import factory
+from testkit.factory import item
 
 SPACING = (0.1, 0.004, 0.02)
 

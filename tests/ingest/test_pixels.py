@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from amdnode.images import Bearing, OctScan, Photograph
-from tests import factory
-from tests.tools import program, run
+from amdnode.domain.images import Bearing, OctScan, Photograph
+from testkit import factory
+from testkit.tools import program, run
 
 
 def decoded(paths):

@@ -5,10 +5,10 @@ import pytest
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
-from amdnode.images import Bearing
-from tests import factory
-from tests.factory import item
-from tests.tools import shared
+from amdnode.domain.images import Bearing
+from testkit import factory
+from testkit.factory import item
+from testkit.tools import shared
 
 SC = uid.SecondaryCaptureImageStorage
 

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.node.harness import Bench
+from testkit.harness import Bench
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.node import faults
+from testkit import faults
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

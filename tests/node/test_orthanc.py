@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
+from amdnode.dataset import references
+from amdnode.dataset.tables import read_corpus
 from amdnode.demo.overlay import masks_by_frame
 from amdnode.demo.pacs import free_port
 from amdnode.fundus.analysis import analyse_photograph
-from amdnode.fundus.survey import survey_photograph
-from amdnode.pictures import read_picture
-from amdnode.training import references
-from amdnode.training.tables import read_corpus
-from tests import factory
-from tests.node.harness import Node
-from tests.peers import Orthanc
-from tests.tools import assert_valid, program, shared, wait_for
+from amdnode.fundus.detection import detect
+from amdnode.support.pictures import read_picture
+from testkit import factory
+from testkit.harness import Node
+from testkit.peers import Orthanc
+from testkit.tools import assert_valid, program, shared, wait_for
 
 BONN_SPACING_MM = (0.0894, 0.003872, 0.011182)
 
@@ -70,10 +70,10 @@ def test_orthanc_routes_a_real_study_and_gets_seg_and_sr_back_with_no_loop(peers
     assert "No referral" not in groups["Right eye"]["Referral"] + groups["Left eye"]["Referral"]
 
     for photograph, path in zip(photographs, paths, strict=False):
-        survey = survey_photograph(factory.ingest([path])[0][0].image, models)
-        expected = analyse_photograph(survey, set(), models, 1800).outlines[0]
+        detection = detect(factory.ingest([path])[0][0].image, models)
+        expected = analyse_photograph(detection, set(), models, 1800).outlines[0]
         (masks,) = masks_by_frame(results[photograph.SOPInstanceUID]).values()
-        assert np.array_equal(masks.pop(max(masks)), survey.landmarks.disc_mask(expected.shape) & (expected == 0))
+        assert np.array_equal(masks.pop(max(masks)), detection.landmarks.disc_mask(expected.shape) & (expected == 0))
         assert np.array_equal(sum(number * mask for number, mask in masks.items()), expected)
 
     drawn = np.zeros(volume.pixel_array.shape, bool)

@@ -17,16 +17,16 @@ from pynetdicom import evt
 from pynetdicom.dsutils import split_dataset
 from pynetdicom.presentation import build_context
 
-from amdnode.config import Destination
+from amdnode.config.destinations import Destination
 from amdnode.demo.pacs import Pacs, free_port, send
 from amdnode.ingest.triage import GRADED_CLASSES, OTHER_EYE_CLASSES
-from amdnode.node.listener import TRANSFER_SYNTAXES
 from amdnode.node.network import Unreachable, associate
-from tests import factory
-from tests.factory import content
-from tests.node.harness import Node
-from tests.peers import http
-from tests.tools import amdnode, assert_valid, program, run, wait_for
+from amdnode.node.receiving.listener import TRANSFER_SYNTAXES
+from testkit import factory
+from testkit.factory import content
+from testkit.harness import Node
+from testkit.peers import http
+from testkit.tools import amdnode, assert_valid, program, run, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # some headers here are malformed on purpose
 

@@ -13,14 +13,14 @@ import pytest
 from pynetdicom import evt
 from pynetdicom.presentation import build_context
 
-from amdnode.config import Peer
+from amdnode.config.fields import Peer
 from amdnode.demo.pacs import Pacs, free_port, send
-from amdnode.node.chores import Chore
 from amdnode.node.network import Unreachable, associate
-from tests import factory
-from tests.node.harness import Node, children, workers
-from tests.peers import http
-from tests.tools import ROOT, program, run, wait_for
+from amdnode.node.periodic import PeriodicTask
+from testkit import factory
+from testkit.harness import Node, children, workers
+from testkit.peers import http
+from testkit.tools import ROOT, program, run, wait_for
 
 UNIT = ROOT / "systemd/amdnode.service"
 
@@ -92,15 +92,15 @@ def test_an_analysis_in_hand_is_finished_and_delivered_before_it_stops(tmp_path)
         assert [result.Modality for result in pacs.received] == ["SEG", "SR", "DOC"]
 
 
-def test_a_chore_that_stops_moving_is_stuck_and_one_that_fails_is_not():
+def test_a_task_that_stops_moving_is_stuck_and_one_that_fails_is_not():
     stop, release = threading.Event(), threading.Event()
-    chore = Chore("work", lambda: (release.wait() and stop.set()) or 1 / 0, 0, patience=0.2)
+    task = PeriodicTask("work", lambda: (release.wait() and stop.set()) or 1 / 0, 0, patience=0.2)
     with ThreadPoolExecutor() as pool:
-        done = pool.submit(chore.run, stop)
-        wait_for(lambda: chore.is_stuck)
+        done = pool.submit(task.run, stop)
+        wait_for(lambda: task.is_stuck)
         release.set()
         done.result()
-    assert (chore.is_stuck, chore.problem) == (False, "ZeroDivisionError")
+    assert (task.is_stuck, task.problem) == (False, "ZeroDivisionError")
 
 
 def test_a_whole_run_needs_no_forbidden_system_call_and_reaches_configured_peers_only(tmp_path):

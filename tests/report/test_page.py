@@ -12,10 +12,10 @@ from skimage.color import rgb2lab
 
 from amdnode import pipeline
 from amdnode.demo import phantom
-from amdnode.lesions import DETACHMENT, DRUSEN, FLUIDS, PHOTOGRAPH_LESIONS, SUSPICIOUS
-from amdnode.revision import KIND_OF_MODALITY, Order
-from tests import factory
-from tests.tools import assert_valid, program, run
+from amdnode.domain.lesions import DETACHMENT, DRUSEN, FLUIDS, PHOTOGRAPH_LESIONS, SUSPICIOUS
+from amdnode.domain.revision import KIND_OF_MODALITY, Order
+from testkit import factory
+from testkit.tools import assert_valid, program, run
 
 WET = {"drusen": (*phantom.DRUSEN, (0.5, 0, 0.9, 60)), "pools": ((-1, 0, 1, 40),)}
 

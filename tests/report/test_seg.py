@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from pydicom import dcmread
 
 from amdnode.demo.overlay import masks_by_frame
-from amdnode.evidence import Analysis
+from amdnode.domain.evidence import Analysis
+from amdnode.domain.images import Kind
+from amdnode.domain.lesions import DIABETIC, DRUSEN, SUBRETINAL_FLUID, Finding
 from amdnode.grading.files import shipped_protocol
-from amdnode.images import Kind
-from amdnode.lesions import DIABETIC, DRUSEN, SUBRETINAL_FLUID, Finding
 from amdnode.report.common import Edition
 from amdnode.report.seg import build_seg
-from tests import factory
-from tests.factory import item
-from tests.tools import assert_valid
+from testkit import factory
+from testkit.factory import item
+from testkit.tools import assert_valid
 
 SPACING = (0.1, 0.004, 0.02)
 FRAMES = factory.numbered_frames(5, 251, 203)

@@ -14,9 +14,9 @@ from PIL import Image
 
 from amdnode import pipeline
 from amdnode.demo import phantom
-from tests import factory
-from tests.peers import Orthanc, browser, http
-from tests.tools import ROOT, wait_for
+from testkit import factory
+from testkit.peers import Orthanc, browser, http
+from testkit.tools import ROOT, wait_for
 
 BOX = """[...document.querySelectorAll('.cornerstone-canvas')]
     .map((canvas) => canvas.getBoundingClientRect().toJSON()).find((box) => box.height > 400)"""

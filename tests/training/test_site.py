@@ -9,17 +9,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from amdnode.dataset.tables import PhotoRow, read_corpus
 from amdnode.demo.overlay import masks_by_frame
 from amdnode.demo.pacs import Pacs, free_port
-from amdnode.errors import UserError
 from amdnode.nets.bundle import WEIGHTS, copy_bundle, read_bundles
 from amdnode.nets.engine import Models
-from amdnode.pictures import read_picture
 from amdnode.report.overlays import legend
-from amdnode.training.tables import PhotoRow, read_corpus
-from tests import factory
-from tests.node.harness import Node
-from tests.tools import amdnode, assert_valid, shared
+from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_picture
+from testkit import factory
+from testkit.harness import Node
+from testkit.tools import amdnode, assert_valid, shared
 
 PLAIN = (0, 0.5, 1.2)  # bluer than real atrophy, so that a few steps teach it; benchmarks.site takes a harder tint
 RULE = """

@@ -7,19 +7,19 @@ from PIL import Image
 from safetensors.torch import load_file
 from scipy.special import expit
 
+from amdnode.dataset.tables import read_corpus
 from amdnode.demo import phantom
-from amdnode.errors import UserError
 from amdnode.nets.architectures import ResNetUnet
 from amdnode.nets.attention import AdaptiveThreshold, KeyPoints
 from amdnode.nets.bundle import NAMES, WEIGHTS, read_bundle, read_bundles, shipped_models
-from amdnode.training.calibrate import ENOUGH_SICK, calibrate
+from amdnode.support.errors import UserError
+from amdnode.training.export.calibrate import ENOUGH_SICK, calibrate
 from amdnode.training.fit import Schedule, fit, line_loss, masked_loss
-from amdnode.training.oct_segment import OctSegment
+from amdnode.training.oct.segment import OctSegment
 from amdnode.training.recipes import TASKS
-from amdnode.training.tables import read_corpus
-from amdnode.training.task import Aim
-from tests import factory
-from tests.tools import amdnode
+from amdnode.training.task import OperatingTarget
+from testkit import factory
+from testkit.tools import amdnode
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_every_task_draws_labelled_examples(folder, name):
     task, rng = TASKS[name](read_corpus(folder).select("train"), folder / "cache"), np.random.default_rng(0)
     for example in (task.draw(rng) for _ in range(40)):
         assert (example.image.dtype, np.atleast_3d(example.image).shape[2]) == (np.uint8, task.input_shape[0])
-        assert example.target.shape == (len(task.outputs), *(() if task.aims else example.image.shape[:2]))
+        assert example.target.shape == (len(task.outputs), *(() if task.goals else example.image.shape[:2]))
         assert 0 <= np.nanmin(example.target) <= np.nanmax(example.target) <= 1
 
 
@@ -106,40 +106,48 @@ def test_the_attention_blocks_favour_a_bright_blob_over_an_even_ground(block):
 def test_the_abstain_band_keeps_its_aims():
     positive = np.arange(4000) < 1000
     logits = np.random.default_rng(0).normal(2 * positive, 1)
-    fitted = calibrate(logits, np.zeros((4000, 0)), positive, Aim(sensitivity=0.95, specificity=0.9), "test")
-    chances = expit(fitted.slope * logits + fitted.offset)
-    assert chances.mean() == pytest.approx(0.25, abs=0.005)
-    assert (chances[positive] >= fitted.absent_below).mean() == pytest.approx(0.95, abs=0.005)
-    assert (chances[~positive] < fitted.present_from).mean() == pytest.approx(0.9, abs=0.005)
+    fitted = calibrate(
+        logits, np.zeros((4000, 0)), positive, OperatingTarget(sensitivity=0.95, specificity=0.9), "test"
+    )
+    probabilities = expit(fitted.slope * logits + fitted.offset)
+    assert probabilities.mean() == pytest.approx(0.25, abs=0.005)
+    assert (probabilities[positive] >= fitted.absent_below).mean() == pytest.approx(0.95, abs=0.005)
+    assert (probabilities[~positive] < fitted.present_from).mean() == pytest.approx(0.9, abs=0.005)
 
 
 def test_the_band_holds_no_more_than_its_share_and_sensitivity_stays():
     positive = np.arange(4000) < 1000
     logits = np.random.default_rng(0).normal(2 * positive, 1)
-    fitted = calibrate(logits, np.zeros((4000, 0)), positive, Aim(0.95, 0.99, doubt=0.05), "test")
-    chances = expit(fitted.slope * logits + fitted.offset)
-    assert (chances[positive] >= fitted.absent_below).mean() == pytest.approx(0.95, abs=0.005)
-    assert ((chances >= fitted.absent_below) & (chances < fitted.present_from)).mean() == pytest.approx(0.05, abs=0.005)
+    fitted = calibrate(logits, np.zeros((4000, 0)), positive, OperatingTarget(0.95, 0.99, doubt=0.05), "test")
+    probabilities = expit(fitted.slope * logits + fitted.offset)
+    assert (probabilities[positive] >= fitted.absent_below).mean() == pytest.approx(0.95, abs=0.005)
+    assert ((probabilities >= fitted.absent_below) & (probabilities < fitted.present_from)).mean() == pytest.approx(
+        0.05, abs=0.005
+    )
 
 
 def test_a_lesion_may_raise_a_score_but_never_lowers_it():
     positive = np.arange(4000) < 1000
     logits, helpful, misleading = np.random.default_rng(0).normal([positive, positive, ~positive], 1)
-    fitted = calibrate(logits, np.column_stack([helpful, misleading]), positive, Aim(0.9, 0.9, lesions=("a", "b")), "")
+    fitted = calibrate(
+        logits, np.column_stack([helpful, misleading]), positive, OperatingTarget(0.9, 0.9, lesions=("a", "b")), ""
+    )
     assert fitted.lesion_weights == {"a": pytest.approx(1, abs=0.15), "b": 0}
 
 
 def test_labels_that_run_against_the_network_never_turn_it_round():
     positive = np.arange(40) < 10
     with pytest.raises(UserError, match="score no higher"):
-        calibrate(np.random.default_rng(0).normal(-1.0 * positive), np.zeros((40, 0)), positive, Aim(0.9, 0.9), "")
+        calibrate(
+            np.random.default_rng(0).normal(-1.0 * positive), np.zeros((40, 0)), positive, OperatingTarget(0.9, 0.9), ""
+        )
 
 
 @pytest.mark.parametrize(("sick", "kept"), [(5, True), (ENOUGH_SICK, False)])
 def test_a_few_plain_cases_do_not_raise_the_threshold(sick, kept):
     positive, former_threshold = np.arange(200) < sick, 1
     logits = np.random.default_rng(0).normal(12 * positive)
-    fitted = calibrate(logits, np.zeros((200, 0)), positive, Aim(0.9, 0.9), "", logits - former_threshold)
+    fitted = calibrate(logits, np.zeros((200, 0)), positive, OperatingTarget(0.9, 0.9), "", logits - former_threshold)
     assert (expit(fitted.log_odds(former_threshold + 0.01, {})) >= fitted.absent_below) == kept
 
 

@@ -11,11 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydicom import uid
 
 from amdnode.demo.pacs import RESULT_CLASSES, Pacs, free_port
-from amdnode.passwords import hashed
-from tests import factory
-from tests.node.harness import Node
-from tests.peers import browser, certificates, http
-from tests.tools import amdnode, wait_for
+from amdnode.support.passwords import hashed
+from testkit import factory
+from testkit.harness import Node
+from testkit.peers import browser, certificates, http
+from testkit.tools import amdnode, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NAME = "<img src=x onerror=alert(1)>"

@@ -5,19 +5,19 @@ from typing import Any
 
 from reportlab.platypus import Flowable, Spacer, Table
 
-from amdnode.evidence import Reading
+from amdnode.domain.evidence import Reading
+from amdnode.domain.images import Kind
+from amdnode.domain.lesions import DRUSEN
+from amdnode.domain.referral import Referral
+from amdnode.domain.visits import MEASURES
 from amdnode.grading.eyes import Eye
 from amdnode.grading.files import MAIN_SCALES
 from amdnode.grading.records import measured
-from amdnode.grading.referral import Referral
-from amdnode.history import MEASURES
-from amdnode.images import Kind
-from amdnode.lesions import DRUSEN
 from amdnode.report.codes import NOT_GRADED
 from amdnode.report.outcome import ImageOutcome, Outcome
 from amdnode.report.page import graphics
 from amdnode.report.page.graphics import figure
-from amdnode.report.page.lettering import GREY, INK, REFERRAL_COLOURS, RULE, marked_up, markup, words
+from amdnode.report.page.text import GREY, INK, REFERRAL_COLOURS, RULE, marked_up, markup, words
 from amdnode.report.pictures import LAYER_RGB, MAPS
 
 WIDTH = 262.0

@@ -10,10 +10,10 @@ from reportlab.graphics.shapes import Circle, Drawing, Line, PolyLine, Rect, Str
 from reportlab.lib.colors import Color, HexColor
 from reportlab.platypus import Image
 
-from amdnode.arrays import Pixels
-from amdnode.evidence import Sector
-from amdnode.images import Laterality
-from amdnode.report.page.lettering import BOLD, GREY, INK, REGULAR, RULE, WHITE
+from amdnode.domain.arrays import Pixels
+from amdnode.domain.evidence import Sector
+from amdnode.domain.images import Laterality
+from amdnode.report.page.text import BOLD, GREY, INK, REGULAR, RULE, WHITE
 from amdnode.report.pictures import MapStyle
 
 _LINE = HexColor("#0b5cad")

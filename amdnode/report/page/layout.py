@@ -9,17 +9,17 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable, Frame, KeepInFrame, Spacer
 
 from amdnode import __version__
+from amdnode.domain.images import EYE_NAMES, Laterality
+from amdnode.domain.referral import Referral
 from amdnode.grading.eyes import Eye
 from amdnode.grading.files import MAIN_SCALES
-from amdnode.grading.referral import Referral
-from amdnode.images import EYE_NAMES, Laterality
 from amdnode.ingest.header import day, text
 from amdnode.report.codes import REFERRALS
 from amdnode.report.common import DISCLAIMER
 from amdnode.report.outcome import Outcome
 from amdnode.report.page.change import over_time
 from amdnode.report.page.eye import SECTIONS, WIDTH, grid, sentence
-from amdnode.report.page.lettering import GREY, INK, REFERRAL_COLOURS, REGULAR, RULE, WHITE, load_fonts, words
+from amdnode.report.page.text import GREY, INK, REFERRAL_COLOURS, REGULAR, RULE, WHITE, load_fonts, words
 
 rl_config.useA85 = 0  # pictures go in as they are, a quarter smaller and many times faster
 _GAP, _FOOT = 15.0, 50.0
@@ -35,7 +35,7 @@ def render(outcome: Outcome) -> bytes:
     sides = {eye.laterality for eye in outcome.eyes}
     first: list[Laterality | None] = [None] if sides == {None} else ["R", "L"]
     pages = [[*_banner(outcome), *_columns(outcome, first, SECTIONS), *_remarks(outcome)], []]
-    if any(outcome.courses.values()):
+    if any(outcome.trends.values()):
         legend = "Filled points are alike in device and model version; open ones are shown, not compared. "
         legend += "The band is the method's repeatability."
         pages[1] += [words("Change over time", 13, bold=True), words(legend, 7.5, GREY), Spacer(0, 6)]

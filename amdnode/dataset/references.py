@@ -1,0 +1,78 @@
+"""The reference outlines that a labelled row gives, on the image's own pixels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from amdnode.dataset.tables import PhotoRow, Row, ScanRow, SiteLesion
+from amdnode.domain.arrays import Floats, Mask, between
+from amdnode.domain.lesions import (
+    COTTON_WOOL_SPOT,
+    DETACHMENT,
+    DRUSEN,
+    EXUDATE,
+    FLUIDS,
+    HAEMORRHAGE,
+    INTRARETINAL_FLUID,
+    MICROANEURYSM,
+    SUBRETINAL_FLUID,
+    Lesion,
+    touching,
+)
+from amdnode.oct.elevations import EN_FACE
+from amdnode.support.pictures import read_picture
+
+PHOTO_VALUES = {MICROANEURYSM: 1, HAEMORRHAGE: 2, EXUDATE: 3, COTTON_WOOL_SPOT: 4, DRUSEN: 6}
+DISC_VALUE = 5
+# What a B-scan's mask can outline. `fluid` and `elevation` do not tell their two kinds apart.
+SCAN_VALUES: dict[str, tuple[tuple[Lesion, ...], tuple[int, ...]]] = {
+    "intraretinal_fluid": ((INTRARETINAL_FLUID,), (1,)),
+    "subretinal_fluid": ((SUBRETINAL_FLUID,), (2,)),
+    "detachment": ((DETACHMENT,), (3,)),
+    "drusen": ((DRUSEN,), (4,)),
+    "fluid": (FLUIDS, (1, 2, 5)),
+    "elevation": ((DRUSEN, DETACHMENT), (3, 4)),
+}
+
+
+def drusen_from_layers(rpe: Floats, bm: Floats, rows: int) -> Mask:
+    """A volume's drusen as eyepy defines them, with its minimum height of two pixels.
+
+    The RPE rests at its commonest whole-pixel height above Bruch's membrane, refined over the heights next to that.
+    """
+    offset = rpe - bm
+    known = offset[~np.isnan(offset)]
+    values, counts = np.unique(np.floor(known), return_counts=True)
+    commonest = values[counts.argmax()]
+    resting = bm + known[(known >= commonest - 1) & (known <= commonest + 2)].mean()
+    top, bottom = np.rint(rpe + 1), np.rint(resting)
+    kept = touching(bottom > top, bottom - top >= 2, EN_FACE)
+    return np.stack([between(*edges, rows) for edges in zip(top, bottom, strict=True)]) & kept[:, None]
+
+
+def layer(row: ScanRow, name: str) -> Floats | None:
+    if row.layers:
+        with np.load(row.layers) as marked:
+            if name in marked:
+                return marked[name].astype(np.float32)
+    return None
+
+
+def outlines(row: Row, site: Sequence[SiteLesion] = ()) -> dict[str, tuple[tuple[str, ...], Mask]]:
+    """By a name for the figure: the names of the lesions that the row's mask outlines together, and where."""
+    if not row.mask:
+        return {}
+    mask = read_picture(row.mask, colour=False)
+    kinds = {name: (tuple(one.name for one in lesions), own) for name, (lesions, own) in SCAN_VALUES.items()}
+    if isinstance(row, PhotoRow):
+        values = {lesion.name: value for lesion, value in PHOTO_VALUES.items()} | {one.name: one.value for one in site}
+        kinds = {name: ((name,), (value,)) for name, value in values.items()}
+    return {
+        name: (lesions, np.isin(mask, own)) for name, (lesions, own) in kinds.items() if {*own} & {*row.mask_values}
+    }
+
+
+def marked_columns(row: Row) -> Mask | slice:
+    """Where an expert marked only part of a B-scan, the rest says nothing."""
+    bm = layer(row, "bm") if isinstance(row, ScanRow) and row.layers_by == "expert" else None
+    return slice(None) if bm is None else ~np.isnan(bm)

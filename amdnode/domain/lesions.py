@@ -1,0 +1,92 @@
+"""The lesions that amdnode outlines, and the measurements that photographs and OCT share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from amdnode.domain.arrays import Mask, Point
+
+
+@dataclass(frozen=True)
+class Lesion:
+    name: str
+    label: str
+    snomed: str | None  # None where no code is confirmed: reports then use the private scheme
+    rgb: tuple[int, int, int]
+    red: bool = False
+
+
+MICROANEURYSM = Lesion("microaneurysm", "Microaneurysm", "25412000", (255, 255, 255), red=True)
+HAEMORRHAGE = Lesion("haemorrhage", "Retinal haemorrhage", "28998008", (40, 0, 255), red=True)
+EXUDATE = Lesion("exudate", "Hard exudate", None, (170, 255, 0))
+COTTON_WOOL_SPOT = Lesion("cotton_wool_spot", "Cotton-wool spot", None, (0, 140, 140))
+DRUSEN = Lesion("drusen", "Drusen", "247153005", (0, 200, 255))
+DETACHMENT = Lesion("detachment", "Pigment epithelial detachment", None, (255, 255, 0))
+INTRARETINAL_FLUID = Lesion("intraretinal_fluid", "Intraretinal fluid", None, (255, 60, 0))
+SUBRETINAL_FLUID = Lesion("subretinal_fluid", "Subretinal fluid", None, (90, 30, 255))
+SUSPICIOUS = Lesion("suspicious", "Suspicious area, not classified", None, (110, 0, 130))
+DIABETIC = (HAEMORRHAGE, MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT)
+PHOTOGRAPH_LESIONS = (*DIABETIC, DRUSEN)
+FLUIDS = (INTRARETINAL_FLUID, SUBRETINAL_FLUID)
+LESIONS = (*PHOTOGRAPH_LESIONS, DETACHMENT, *FLUIDS, SUSPICIOUS)
+MACULA_DD = 2  # the radius of the macula, in disc diameters
+_SITE_RGB = ((255, 0, 255), (0, 255, 150), (255, 170, 220), (150, 190, 255), (0, 100, 0), (190, 255, 255))
+
+
+def site_lesion(number: int, name: str, label: str) -> Lesion:
+    """A kind that a site has added, from its place among those."""
+    return Lesion(name, label, None, _SITE_RGB[number % len(_SITE_RGB)])
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One lesion: a row of the table that the rules read. Sizes may rest on an estimated scale."""
+
+    lesion: Lesion
+    diameter_um: float
+    area_mm2: float | None = None
+    fovea_dd: float | None = None  # to its nearest edge, in disc diameters
+    quadrant: str | None = None
+    centre: Point | None = None
+
+
+@dataclass(frozen=True)
+class Zone:
+    """One kind of lesion in the macula, or in one ETDRS ring."""
+
+    name: str
+    count: int
+    largest_diameter_um: float
+    area_mm2: float
+    volume_mm3: float | None = None
+
+
+@dataclass(frozen=True)
+class Largest:
+    """The bulkiest lesion of one kind in a scan."""
+
+    diameter_um: float
+    height_um: float
+    section_mm2: float  # in the B-scan that cuts most of it
+    volume_mm3: float | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """All of one kind of lesion in one image. On OCT, millimetres need a believable spacing in the header."""
+
+    lesion: Lesion
+    count: int
+    field_percent: float | None = None
+    bscan_count: int | None = None
+    area_mm2: float | None = None  # seen from the front; for a line scan, in that line
+    volume_mm3: float | None = None
+    zones: tuple[Zone, ...] = ()
+    largest: Largest | None = None
+
+
+def touching(mask: Mask, anchor: Mask, neighbours: Mask) -> Mask:
+    """The connected lesions that reach the anchor, whole."""
+    regions, count = ndimage.label(mask, neighbours)
+    return mask & (np.bincount(regions[anchor], minlength=count + 1) > 0)[regions]

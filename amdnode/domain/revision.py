@@ -1,0 +1,31 @@
+"""What the pipeline is told of a study besides its files."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from amdnode.domain.referral import Referral
+from amdnode.domain.visits import Visit
+
+ResultKind: TypeAlias = Literal["seg", "sr", "pdf", "images"]
+KIND_OF_MODALITY: dict[str, ResultKind] = {"SEG": "seg", "SR": "sr", "DOC": "pdf", "OT": "images"}
+USUAL_KINDS: frozenset[ResultKind] = frozenset({"seg", "sr", "pdf"})
+
+
+@dataclass(frozen=True)
+class Predecessor:
+    """The report that a new revision replaces."""
+
+    revision: int
+    series_uid: str
+    report_uid: str
+    referral: Referral
+    purged_images: int  # eye images that the study once held, and that can no longer be analysed
+
+
+@dataclass(frozen=True)
+class Order:
+    """With any kind of result come the SEGs and the SR, which the others refer to. With none, nothing is built."""
+
+    kinds: frozenset[ResultKind] = USUAL_KINDS
+    predecessor: Predecessor | None = None
+    visits: tuple[Visit, ...] = ()  # that may be the same patient's, and earlier

@@ -1,0 +1,112 @@
+"""The statistics of an evaluation. Each takes observations and, for each resampling, how often every one was drawn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from amdnode.domain.arrays import Floats, Mask
+
+_RESAMPLES, _AT_ONCE = 1000, 100
+Statistic: TypeAlias = Callable[[Floats, Floats], Floats]  # NaN where it is undefined
+Observed: TypeAlias = Sequence[tuple[str, ArrayLike]]  # each names its patient first
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None  # 95%, by resampling patients; None with a single patient
+    count: int
+
+
+def value_of(statistic: Statistic, rows: ArrayLike) -> float:
+    table = np.asarray(rows, float)
+    with np.errstate(all="ignore"):
+        return float(statistic(table, np.ones((1, len(table))))[0])
+
+
+def auc(scores: Floats, positive: Mask) -> float:
+    return value_of(area_under_curve, np.column_stack([scores, positive]))
+
+
+def area_under_curve(rows: Floats, weights: Floats) -> Floats:
+    """Rows of score and truth. The chance that a positive outscores a negative, ties counting half."""
+    order = np.argsort(rows[:, 0])
+    starts, weights = np.unique(rows[order, 0], return_index=True)[1], weights[:, order]
+    negatives, positives = (np.add.reduceat(weights * (rows[order, 1] == truth), starts, axis=1) for truth in (0, 1))
+    beaten = negatives.cumsum(axis=1) - negatives / 2
+    return (positives * beaten).sum(axis=1) / positives.sum(axis=1) / negatives.sum(axis=1)
+
+
+def ratio(rows: Floats, weights: Floats) -> Floats:
+    """Rows of numerator and denominator: a rate, or a Dice coefficient pooled over images."""
+    numerator, denominator = (weights @ rows).T
+    return numerator / np.where(denominator, denominator, np.nan)
+
+
+def weighted_specificity(rows: Floats, weights: Floats) -> Floats:
+    """Rows of whether an eye is in each class, and whether it was called so. Each class weighs as its share of eyes."""
+    true, called = rows[..., 0], rows[..., 1]
+    specificity = weights @ ((1 - true) * (1 - called)) / (weights @ (1 - true))
+    return (weights @ true * specificity).sum(axis=1) / weights.sum(axis=1)
+
+
+def precision_recall_area(rows: Floats, weights: Floats) -> Floats:
+    """Rows of pixel counts by lesion, truth (absent, present) and rising score. The mean over the lesions."""
+    absent, present = np.moveaxis(np.tensordot(weights, rows, 1)[..., ::-1], 2, 0)
+    precision = present.cumsum(axis=2) / np.maximum((present + absent).cumsum(axis=2), 1)
+    return np.mean((precision * present).sum(axis=2) / present.sum(axis=2), axis=1)
+
+
+def kappa(rows: Floats, weights: Floats) -> Floats:
+    """Rows of two graders' classes. Cohen's: every disagreement costs the same."""
+    classes = np.eye(int(rows.max()) + 1)[rows.astype(int)]
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    by_chance = ((shares @ classes[:, 0]) * (shares @ classes[:, 1])).sum(axis=1)
+    return (shares @ (rows[:, 0] == rows[:, 1]) - by_chance) / np.where(by_chance < 1 - 1e-9, 1 - by_chance, np.nan)
+
+
+def concordance(rows: Floats, weights: Floats) -> Floats:
+    """Rows of two measurements. Lin's coefficient; on ranks, that is the quadratically weighted kappa."""
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    by_chance = shares @ (rows**2).sum(axis=1) - 2 * (shares @ rows).prod(axis=1)
+    return 1 - shares @ (rows[:, 0] - rows[:, 1]) ** 2 / np.where(
+        (by_chance > 1e-12) & (len(rows) > 1), by_chance, np.nan
+    )
+
+
+def bias(rows: Floats, weights: Floats) -> Floats:
+    """Rows of a measurement and its reference."""
+    return weights @ (rows[:, 0] - rows[:, 1]) / weights.sum(axis=1)
+
+
+def agreement_limit(rows: Floats, weights: Floats) -> Floats:
+    """Bland and Altman's: 95% of the differences lie within this of the bias."""
+    count = weights.sum(axis=1)
+    squares = weights @ (rows[:, 0] - rows[:, 1]) ** 2 - count * bias(rows, weights) ** 2
+    return 1.96 * np.sqrt(np.maximum(squares, 0) / np.where(count > 1, count - 1, np.nan))
+
+
+def estimate(statistic: Statistic, observed: Observed, less: Observed | None = None) -> Estimate | None:
+    """None where it is undefined. With `less`, the difference between the two, on the same resampled patients."""
+    patients = np.unique([patient for part in (observed, less or ()) for patient, _ in part])
+    parts = [
+        (sign, np.array([row for _, row in part], float), np.searchsorted(patients, [patient for patient, _ in part]))
+        for sign, part in ((1, observed), (-1, less))
+        if part
+    ]
+
+    def under(draws: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.sum([sign * statistic(rows, draws[:, owner]) for sign, rows, owner in parts], axis=0)
+
+    if np.isnan(value := float(under(np.ones((1, len(patients))))[0])):
+        return None
+    if len(patients) == 1:
+        return Estimate(value, None, len(observed))
+    rng, even = np.random.default_rng(0), np.full(len(patients), 1 / len(patients))
+    resampled = [under(rng.multinomial(len(patients), even, _AT_ONCE) * 1.0) for _ in range(_RESAMPLES // _AT_ONCE)]
+    low, high = np.nanpercentile(resampled, (2.5, 97.5))
+    return Estimate(value, (float(low), float(high)), len(observed))

@@ -1,0 +1,94 @@
+"""The cases' observations as figures: by dataset, camera, age and sex, alone or against another run's."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from numpy.typing import ArrayLike
+
+from amdnode.dataset.tables import PhotoRow, ScanRow
+from amdnode.domain.images import Kind
+from amdnode.evaluation import metrics
+from amdnode.evaluation.cases import Case, CaseResult
+from amdnode.evaluation.metrics import Estimate, Statistic, estimate
+
+Grouping: TypeAlias = Callable[[Case], list[str]]
+Table: TypeAlias = dict[str, dict[str, Estimate]]  # by group, then by name
+KIND_NAMES = {Kind.PHOTOGRAPH: "photographs", Kind.OCT: "OCT"}
+MEASURED = ("_area_mm2", "_area_percent", "_thickness_px")  # observed as a measurement and its reference
+_STATISTICS: dict[str, Statistic] = {
+    "_auc": metrics.area_under_curve,
+    "_aupr": metrics.precision_recall_area,
+    "weighted_specificity": metrics.weighted_specificity,
+    "_weighted_kappa": metrics.concordance,
+    "_kappa": metrics.kappa,
+}
+_AGREEMENT = {"bias": metrics.bias, "limit": metrics.agreement_limit, "concordance": metrics.concordance}
+_AGE_BANDS = {50: "under 50", 65: "50 to 64", 80: "65 to 79", 999: "80 and over"}
+
+
+def by_dataset(case: Case) -> list[str]:
+    """B-scans also count under their scanner, and among all line scans."""
+    if not isinstance(row := case.rows[0], ScanRow):
+        return [row.dataset]
+    return [row.dataset, *[f"{row.dataset}, {row.scanner}"] * bool(row.scanner), *["all line scans"] * (not row.volume)]
+
+
+def by_subgroup(case: Case) -> list[str]:
+    row = case.rows[0]
+    traits = {
+        "camera": row.camera if isinstance(row, PhotoRow) else getattr(row, "scanner", None),
+        "age": None if row.age is None else next(band for below, band in _AGE_BANDS.items() if row.age < below),
+        "sex": row.sex,
+    }
+    kind = KIND_NAMES[case.kind]
+    return [f"{kind}, all", *(f"{kind}, {trait} {value}" for trait, value in traits.items() if value)]
+
+
+def gather(results: Sequence[CaseResult], grouping: Grouping) -> dict[str, dict[str, list[tuple[str, ArrayLike]]]]:
+    """By group and name, each observation with its patient."""
+    observed: dict[str, dict[str, list[tuple[str, ArrayLike]]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        for group in grouping(result.case):
+            for name, values in result.observations:
+                observed[group][name].append((result.case.rows[0].person, values))
+    sizes = {group: len(own["abstained"]) for group, own in observed.items()}
+    # A dataset's only scanner would just repeat it.
+    return {group: own for group, own in observed.items() if sizes[group] != sizes.get(group.rpartition(", ")[0])}
+
+
+def tabulate(results: Sequence[CaseResult], grouping: Grouping, less: Sequence[CaseResult] | None = None) -> Table:
+    """With `less`, each figure's difference from that run's."""
+    others = gather(less, grouping) if less else None
+    table: Table = defaultdict(dict)
+    for group, observed in sorted(gather(results, grouping).items()):
+        for source in sorted(observed if others is None else observed.keys() & others[group].keys()):
+            for name, statistic in _statistics(source):
+                if figure := estimate(statistic, observed[source], others[group][source] if others else None):
+                    table[group][name] = figure
+    return dict(table)
+
+
+def sameness(results: Sequence[CaseResult], others: Sequence[CaseResult]) -> dict[str, Estimate]:
+    """How often two runs agree. A withheld grade differs from any given one."""
+    observed = defaultdict(list)
+    for ours, theirs in zip(results, others, strict=True):
+        same = [ours.grades.get(scale) == theirs.grades.get(scale) for scale in ours.grades | theirs.grades]
+        parts = {
+            "grades": (sum(same), len(same)),
+            "eyes": (all(same), 1),
+            "referrals": (ours.referral == theirs.referral, 1),
+        }
+        for name, part in parts.items():
+            observed[name].append((ours.case.rows[0].person, part))
+    return {name: figure for name, own in observed.items() if (figure := estimate(metrics.ratio, own))}
+
+
+def _statistics(source: str) -> Iterator[tuple[str, Statistic]]:
+    if source.endswith(MEASURED):
+        yield from ((f"{source}_{name}", statistic) for name, statistic in _AGREEMENT.items())
+    else:
+        endings = (
+            statistic for part, statistic in _STATISTICS.items() if source.removesuffix("_with_drusen").endswith(part)
+        )
+        yield source, next(endings, metrics.ratio)

@@ -1,0 +1,1 @@
+"""Hands quiet studies to a worker, and records what comes back."""

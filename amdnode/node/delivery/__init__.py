@@ -1,0 +1,1 @@
+"""How results go out: an outbox for each destination."""

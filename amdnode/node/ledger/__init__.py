@@ -1,0 +1,1 @@
+"""The data folder: the SQLite ledger, and the files that it names."""

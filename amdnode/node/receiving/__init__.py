@@ -1,0 +1,1 @@
+"""How objects come in: the Storage SCP, and retrieval from an archive."""

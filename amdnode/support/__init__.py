@@ -1,0 +1,1 @@
+"""Files, logs, passwords and spreadsheets: plumbing that knows nothing of eyes."""

@@ -1,0 +1,160 @@
+"""Teaches the classifier that judges a B-scan's quality, place and disease."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import ClassVar
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from scipy import ndimage
+
+from amdnode.dataset.tables import PhotoRow, ScanRow
+from amdnode.domain.arrays import Pixels, resize
+from amdnode.oct.staging import lesion_load
+from amdnode.oct.standardise import SEGMENT_SHAPE, STAGE_SHAPE, standardise
+from amdnode.support.pictures import read_picture
+from amdnode.training import augment
+from amdnode.training.oct.faults import FAULTS, folded, spoil
+from amdnode.training.oct.labels import PRESENT, standard_fluid, standard_scan
+from amdnode.training.oct.lesions import add_cysts, add_detachment, add_drusen, add_subretinal_fluid
+from amdnode.training.oct.task import OctTask
+from amdnode.training.task import Example, OperatingTarget
+
+_COLUMNS = SEGMENT_SHAPE[1]
+_VISIBLE_FLUID_PX = 130
+_NERVE_COLUMNS = 25
+_LABELS: dict[str | None, dict[str, float]] = {
+    "normal": {"amd": 0, "neovascular": 0, "oedema": 0},
+    "drusen": {"amd": 1, "neovascular": 0, "oedema": 0},
+    "wet": {"amd": 1, "neovascular": 1, "oedema": 0},
+    "dme": {"amd": 0, "neovascular": 0, "oedema": 1},
+    "no_dme": {"oedema": 0},
+}
+# What each change makes of a scan with no AMD.
+_BECOMES = {"plain": "normal", "drusen": "drusen", "fluid": "dme", "cysts": "dme", "exudation": "wet"}
+
+
+def _grey_photograph(row: PhotoRow) -> Pixels:
+    return standardise(read_picture(row.image, colour=False))
+
+
+class OctStage(OctTask):
+    name = "oct-stage"
+    goals: ClassVar[dict[str, OperatingTarget]] = {
+        "amd": OperatingTarget(0.99, 0.99, doubt=0.03, lesions=("mounds",)),
+        "neovascular": OperatingTarget(0.985, 0.99, doubt=0.02, lesions=("mounds", "fluid")),
+        "oedema": OperatingTarget(0.85, 0.99, doubt=0.02, lesions=("fluid",)),
+        "unreadable": OperatingTarget(0.97, 0.995),
+        "not_oct": OperatingTarget(0.97, 0.999),
+        "not_macula": OperatingTarget(0.9, 0.999),
+    }
+    outputs = tuple(goals)
+    input_shape = (1, *STAGE_SHAPE)
+    steps, batch_size, learning_rate = 2000, 16, 5e-4
+
+    @cached_property
+    def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
+        normal, drusen, plain = self.having("normal"), self.having("drusen"), self.plain_diabetic
+        oedema = list(filter(self._shows_fluid, self.having("dme")))
+        groups = [
+            (0.12, normal, ""),
+            (0.09, normal, "off-centre"),
+            (0.05, [row for row in normal if row.scanner == "bioptigen"], ""),
+            (0.09, plain, "plain"),
+            (0.19, self.having("wet"), ""),
+            (0.07, [row for row in drusen if row.scanner == "bioptigen"], ""),
+            (0.05, [row for row in drusen if row.scanner != "bioptigen"], ""),
+            (0.05, self.canvases, "drusen"),
+            (0.04, plain, "drusen"),
+            (0.015, self.canvases + plain, "fluid"),
+            (0.025, [row for row in self.canvases if row.scanner == "bioptigen"] * 4 + plain, "exudation"),
+            (0.07, oedema, ""),
+            (0.05, oedema, "fluid"),
+            (0.04, self.canvases + plain, "cysts"),
+            (0.05, [row for row in oedema if row.scanner and not row.mask], ""),
+            (0.055, self.telling, "spoilt"),
+            (0.025, self.telling, "impostor"),
+            (0.03, self._with_nerve, "nerve"),
+        ]
+        return [(weight, [(row, change) for row in rows]) for weight, rows, change in groups]
+
+    @cached_property
+    def _with_nerve(self) -> list[ScanRow]:
+        """Wide scans whose nasal end has an ILM but no RPE."""
+
+        def bare(row: ScanRow) -> int:
+            ilm, rpe, _ = np.isnan(self.own_lines(row)[:, :: -1 if row.eye == "R" else 1][:, :70])
+            return int(np.sum(rpe & ~ilm))
+
+        return [row for row in self.plain_diabetic if row.eye and bare(row) > _NERVE_COLUMNS]
+
+    @property
+    def has_labels(self) -> bool:
+        return any(row.diagnosis for row in self.corpus.scans)
+
+    def draw(self, rng: Generator) -> Example:
+        row, change = self.pick(rng, *self._groups)
+        example = self._changed(row, change, rng)
+        scan = example.image
+        if change not in ("spoilt", "impostor"):
+            if change not in ("off-centre", "nerve") and rng.random() < 0.2:  # or symmetry would come to mean healthy
+                scan = folded(scan, 0, 0.7 if row.diagnosis in ("wet", "dme", "no_dme") else 0.9)
+            scan = augment.bend(scan, rng) if rng.random() < 0.4 else scan
+            retina = ndimage.uniform_filter1d(scan.mean(axis=1), 55).argmax()
+            zoom = np.exp(rng.normal(0.03, (0.12, 0.16))) * (rng.choice([-1, 1]), 1)
+            centre = (_COLUMNS * rng.uniform(0.45, 0.55), retina + rng.uniform(-110, 110))
+            matrix = augment.placement(centre, scan.shape, tuple(zoom), slope=rng.normal(0, 0.11))
+            scan = augment.warp(scan, matrix, scan.shape)
+        return Example(resize(augment.vary_scanner(scan, rng), *STAGE_SHAPE), example.target)
+
+    def held_out(self) -> Iterator[Example]:
+        rng, plain, with_nerve = np.random.default_rng(0), {*self.plain_diabetic}, {*self._with_nerve}
+        for index, row in enumerate(filter(self._shows_fluid, self.telling)):
+            changes = ["plain" if row in plain else ""]
+            changes += ["spoilt", "impostor"] * (index % 6 == 0) + ["nerve"] * (row in with_nerve)
+            for change in changes + ["off-centre"] * (row.diagnosis == "normal" and index % 3 == 0):
+                example = self._changed(row, change, rng)
+                load = lesion_load(self.traced(example.image))
+                yield Example(resize(example.image, *STAGE_SHAPE), example.target, load)
+
+    def _changed(self, row: ScanRow, change: str, rng: Generator) -> Example:
+        scan = self.cached(standard_scan, row)
+        if change == "impostor":
+            return Example(self._impostor(scan, rng), self.labels(not_oct=1))
+        if change == "spoilt":
+            spoilt = standardise(spoil(scan, str(rng.choice(list(FAULTS))), rng))
+            return Example(spoilt, self.labels(unreadable=1, not_oct=0))
+        if change == "nerve":
+            scan = folded(scan[:, :: 1 if row.eye == "R" else -1], rng.uniform(0.58, 0.72), rng.uniform(0.88, 0.98))
+            return Example(scan, self.labels(unreadable=0, not_oct=0, not_macula=1, neovascular=0, oedema=0))
+        if change == "off-centre":
+            # Nearly every training scan crosses the fovea, and nearly every B-scan of a volume misses it.
+            scan = folded(scan[:, :: rng.choice([-1, 1])], 0, rng.uniform(0.3, 0.43))
+        elif change in ("drusen", "fluid", "cysts", "exudation"):
+            scan = self._with_lesions(row, change, rng)
+        labels = _LABELS.get(_BECOMES.get(change, row.diagnosis), {})
+        return Example(scan, self.labels(unreadable=0, not_oct=0, not_macula=0, **labels))
+
+    def _with_lesions(self, row: ScanRow, change: str, rng: Generator) -> Pixels:
+        sample = self.labelled(row)
+        if change == "cysts":
+            sample = add_cysts(sample, rng)
+            return (add_subretinal_fluid(sample, rng) if rng.random() < 0.5 else sample).scan
+        if change != "fluid":
+            sample = add_drusen(sample, rng, smallest_px=7)
+        if change == "exudation":
+            sample = add_detachment(sample, rng)
+        return (sample if change == "drusen" else add_subretinal_fluid(sample, rng)).scan
+
+    def _shows_fluid(self, row: ScanRow) -> bool:
+        return not row.mask or np.sum(self.cached(standard_fluid, row) == PRESENT) > _VISIBLE_FLUID_PX
+
+    def _impostor(self, scan: Pixels, rng: Generator) -> Pixels:
+        if self.corpus.photos and rng.random() < 0.5:
+            photograph = self.cached(_grey_photograph, self.pick(rng, (1, self.corpus.photos[::10])))
+            margin = rng.integers(1, 70)
+            return standardise(photograph[margin:-margin, margin:-margin])
+        page = augment.impostor(SEGMENT_SHAPE, rng)
+        page = augment.inset(page, scan, rng) if rng.random() < 0.5 else page
+        return standardise(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY))

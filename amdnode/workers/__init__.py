@@ -1,0 +1,1 @@
+"""Runs the pipeline in a child process, or on Dask."""

@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: DICOM objects, real peers, and a running node."""

@@ -1,0 +1,197 @@
+"""Seeded runs of faults against a real node. The tests run them short, and benchmarks/faults.py long."""
+
+import os
+import random
+import re
+import resource
+import signal
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import closing, contextmanager, suppress
+
+import psutil
+from pydicom import uid
+
+from amdnode.config.settings import AnalysisSettings
+from amdnode.demo import phantom
+from amdnode.demo.pacs import Pacs, free_port, send
+from amdnode.domain.arrays import resize
+from amdnode.ingest.header import Unidentifiable, identify
+from amdnode.node.network import Unreachable
+from amdnode.workers.local import AnalysisFailed, Job, Worker
+from testkit import factory
+from testkit.harness import Node, workers
+from testkit.peers import http
+
+IDENTIFIERS = re.compile(r"Zyxwv|Qponm|ID-908|\b1947-?06-?23\b|ACC-")
+MEMORY_CAP_BYTES = 3 << 30
+
+
+def small(number, **attributes):
+    frame = resize(factory.drusen_volume()[2], 248, 256)
+    attributes = factory.study(PatientID=f"ID-908-{number}") | attributes
+    return factory.scan(frame[None], (1, *(2 * step for step in phantom.SPACING_MM[1:])), **attributes)
+
+
+def identifiers_shown(node):
+    return len(IDENTIFIERS.findall(node.log.read_text() + http.get(f"{node.url}/metrics").text))
+
+
+@contextmanager
+def no_writes(node):
+    """Every write past a file's first kilobyte fails, as it would on a full disk."""
+
+    def limit(size):
+        for pid in (node.process.pid, *workers(node.process.pid)):
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    limit(1024)
+    yield
+    limit(resource.RLIM_INFINITY)
+
+
+def chaos(folder, studies, kills, seed, full_disk=no_writes):
+    """Eight senders retry until acknowledged, as a PACS does, while the node is killed and starved."""
+    rng, port, received, faults = random.Random(seed), free_port(), [], Counter()
+    plans = [
+        [small(n, **study) for _ in range(1 + (n % 5 == 0))]
+        for n in range(studies)
+        for study in [factory.study(PatientID=f"ID-908-{n}")]
+    ]
+    events = ["daemon", "worker"] * (kills // 2) + ["outage", "full disk"] * max(1, kills // 10)
+    rng.shuffle(events)
+    released = threading.Semaphore(0)
+
+    def sender(own):
+        for images in own:
+            released.acquire()
+            for image in images:
+                while True:
+                    with suppress(Unreachable, RuntimeError):
+                        if send([image], node.port) == [0]:
+                            break
+                    time.sleep(0.3)
+
+    def open_pacs():
+        pacs = Pacs(port)
+        pacs.received = received
+        return pacs
+
+    pacs = open_pacs()
+    with closing(Node(folder, port, quiet_seconds=0.5)) as node:
+        sending = [threading.Thread(target=sender, args=(plans[first::8],), daemon=True) for first in range(8)]
+        for one in sending:
+            one.start()
+        for event in events:
+            released.release(-(-studies // len(events)))
+            time.sleep(rng.uniform(0, 1) ** 2 * 7)
+            if event == "daemon":
+                node.process.kill()
+                node.process.wait()
+                node.start()
+            elif event == "worker":
+                for pid in workers(node.process.pid):
+                    os.kill(pid, signal.SIGKILL)
+            elif event == "outage":
+                pacs.close()
+                time.sleep(rng.uniform(2, 6))
+                pacs = open_pacs()
+            else:
+                with full_disk(node):
+                    released.release(2)
+                    time.sleep(rng.uniform(2, 6))
+            faults[event] += 1
+        for one in sending:
+            one.join(300)
+        status, shown = node.settle(300 + studies), identifiers_shown(node)
+    pacs.close()
+
+    reports, kinds = defaultdict(set), defaultdict(set)
+    for result in received:
+        kinds[result.StudyInstanceUID].add(result.Modality)
+        if result.Modality == "SR":
+            series = result.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence
+            evidence = [one for own in series for one in own.ReferencedSOPSequence]
+            covered = frozenset(
+                one.ReferencedSOPInstanceUID for one in evidence if one.ReferencedSOPClassUID != uid.SegmentationStorage
+            )
+            reports[covered].add(result.SOPInstanceUID)
+    return dict(faults), {
+        "images with no result": len(
+            {image.SOPInstanceUID for images in plans for image in images}.difference(*reports)
+        ),
+        "studies with no page": sum("DOC" not in kinds[images[0].StudyInstanceUID] for images in plans),
+        "images with two results": sum(len(uids) > 1 for uids in reports.values()),
+        "studies set aside": status["set_aside"],
+        "identifiers in logs and metrics": shown,
+    }
+
+
+def mutations(folder, count, seed):
+    """What became of each damaged file. The worker runs under a cap on memory and time."""
+    rng, outcomes, slowest = random.Random(seed), Counter(), 0
+    photograph = factory.clear_retina(400)
+    originals = [
+        small(0),
+        factory.photograph(pixels=photograph),
+        factory.as_jpeg(factory.photograph(pixels=photograph)),
+    ]
+    for syntax in (uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless):
+        originals.append(factory.scan(factory.drusen_volume()[1:3, ::2, ::2].copy(), (0.25, 0.0078, 0.0234)))
+        originals[-1].compress(syntax)
+    contents = [path.read_bytes() for path in factory.save(folder, *originals)]
+    with closing(Worker(AnalysisSettings(image_seconds=60))) as worker:
+        for _ in range(count):
+            content = bytearray(rng.choice(contents))
+            header = content.index(b"\xe0\x7f\x10\x00") + 400
+            if rng.random() < 0.25:
+                del content[rng.randrange(rng.choice([header, len(content)])) :]
+            else:
+                for _ in range(rng.choice([1, 2, 5, 20])):
+                    at, patch = (
+                        rng.randrange(132, header),
+                        rng.choice([rng.randbytes(1), b"\xff" * 4, b"\0" * 2, b"\xff\x7f"]),
+                    )
+                    content[at : at + len(patch)] = patch
+            (path := folder / "damaged.dcm").write_bytes(content)
+            started, pid = time.monotonic(), worker._process.pid
+            resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY_CAP_BYTES,) * 2)
+            outcomes[_fate(worker, path)] += 1
+            outcomes["worker restarts"] += worker._process.pid != pid
+            slowest = max(slowest, time.monotonic() - started)
+    return dict(outcomes), slowest
+
+
+def _fate(worker, path):
+    try:
+        identify(path)
+    except Unidentifiable:
+        return "refused on arrival"
+    try:
+        product = worker.analyse(Job([path], path.parent / "out"))
+    except AnalysisFailed as failure:
+        return f"failed: {failure}"
+    for written in product.objects:
+        written.path.unlink()
+    if reasons := [entry.reason for entry in product.summary.declined]:
+        return "failed: in the analysis" if "the analysis" in reasons[0] else "declined with a reason"
+    return "analysed"
+
+
+def soak(folder, studies, batches):
+    """After each batch, the daemon's and the worker's resident megabytes and open files; and identifiers shown."""
+
+    def usage(pid):
+        process = psutil.Process(pid)
+        return process.memory_info().rss // 10**6, process.num_fds()
+
+    rows = []
+    with closing(Pacs(free_port())) as pacs, closing(Node(folder, pacs.port, quiet_seconds=0.2)) as node:
+        for batch in range(batches):
+            node.send(*(small(f"{batch}-{number}") for number in range(studies // batches)))
+            node.settle(300 + studies)
+            pacs.received.clear()
+            time.sleep(1)
+            rows.append((*usage(node.process.pid), *usage(*workers(node.process.pid))))
+        return rows, identifiers_shown(node)
