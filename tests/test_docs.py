@@ -21,7 +21,7 @@ def test_the_conformance_tables_are_the_codes_own():
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("configuration", "console"))
     for section in (*Section.__subclasses__(), Peer, Destination, Archive):
         for key in section.model_fields:
             assert re.search(rf"[`.]{key}[`.\[]", page), key

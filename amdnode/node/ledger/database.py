@@ -19,7 +19,7 @@ from amdnode.support.durable import sync
 from amdnode.support.errors import UserError
 
 FILE_NAME = "ledger.sqlite"
-FORMAT = "2"
+FORMAT = "4"
 Done = TypeVar("Done")
 _Write: TypeAlias = tuple[Callable[[sqlite3.Connection], Any], Path, Future[Any]]
 

@@ -1,0 +1,2 @@
+def results() -> None:
+    raise NotImplementedError
