@@ -48,9 +48,11 @@ class OctScan:
 class Bearing(Enum):
     """What a declined object means for the eye's referral."""
 
-    UNRELATED = "unrelated"  # no image of an eye
-    COMPANION = "companion"  # an eye image of a kind that is not graded: it matters if the eye has no other
-    LOST = "lost"  # it should have been graded: it matters unless the eye has another of its kind
+    UNRELATED = "unrelated"  # no image of an eye: it never matters
+    # A localizer, raw data, a report or the outer eye. It matters only if its eye has no graded image or, when it
+    # names no side, if the study has none.
+    COMPANION = "companion"
+    LOST = "lost"  # it might show disease and was not read: its eye needs review, whatever the other images show
 
 
 class Refusal(Exception):
