@@ -42,7 +42,8 @@ class Console(Section):
     users: tuple[User, ...] = ()
 
     @property
-    def needs_login(self) -> bool:
+    def metrics_need_login(self) -> bool:
+        """Metrics name no patient, so on loopback they are open until the console has a staff user."""
         return any(user.role == "staff" for user in self.users) or not all(map(is_loopback, (self.host, *self.names)))
 
     @model_validator(mode="after")

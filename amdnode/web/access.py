@@ -20,6 +20,10 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_LOG_IN = (
+    "Log in as one of console.users. To make the first, run `amdnode password`, add [[console.users]] with a name "
+    "and that password_hash to the config, and reload the node."
+)
 _NOBODY = f"scrypt:{'0' * 32}:{'0' * 64}"
 
 
@@ -44,14 +48,14 @@ class AccessControl:
         return response
 
     def admitting(self, *roles: str) -> Callable[[Request], str]:
-        """A dependency that gives the caller's name. Sending images always needs a login."""
+        """A dependency that gives the caller's name."""
 
         def admit(request: Request) -> str:
-            if "sender" not in roles and not self._settings.needs_login:
+            if "metrics" in roles and not self._settings.metrics_need_login:
                 return "console"
             if not (user := self._user(request.headers.get("authorization", ""))):
                 challenge = {"WWW-Authenticate": 'Basic realm="amdnode", charset="UTF-8"'}
-                raise HTTPException(401, "Log in as one of console.users.", challenge)
+                raise HTTPException(401, _LOG_IN, challenge)
             if user.role not in roles:
                 raise HTTPException(403, f"This needs the role {roles[0]}.")
             return user.name

@@ -26,7 +26,11 @@ WET = factory.macula(((0.5, 0, 0.9, 60),), ((-1, 0, 1, 40),), PatientName=NAME, 
 def node(tmp_path_factory):
     """Its PACS refuses the PDF."""
     classes = [name for name in RESULT_CLASSES if name != uid.EncapsulatedPDFStorage]
-    with closing(Pacs(free_port(), classes)) as pacs, closing(Node(tmp_path_factory.mktemp("web"), pacs.port)) as node:
+    console = {"users": [{"name": "staff", "password_hash": hashed("s")}]}
+    with (
+        closing(Pacs(free_port(), classes)) as pacs,
+        closing(Node(tmp_path_factory.mktemp("web"), pacs.port, console=console)) as node,
+    ):
         node.send(
             WET, factory.photograph("L", factory.fundus() // 20, Manufacturer="DimCam", StudyInstanceUID="1.2/../&x")
         )
@@ -35,7 +39,7 @@ def node(tmp_path_factory):
 
 
 def metrics(node):
-    families = text_string_to_metric_families(http.get(f"{node.url}/metrics").text)
+    families = text_string_to_metric_families(http.get(f"{node.url}/metrics", auth=("staff", "s")).text)
     return {(one.name.removeprefix("amdnode_"), *one.labels.values()): one.value for f in families for one in f.samples}
 
 
@@ -71,7 +75,7 @@ def test_a_grader_and_an_operator_can_do_their_work(node):
         return np.sum(picture[..., 0] - picture[..., 2] > 150)
 
     with browser() as chromium:
-        page, asked, complaints = chromium.new_page(), [], []
+        page, asked, complaints = chromium.new_page(http_credentials={"username": "staff", "password": "s"}), [], []
         page.on("request", lambda request: asked.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(node.url)
@@ -95,7 +99,9 @@ def test_a_grader_and_an_operator_can_do_their_work(node):
         page.get_by_text("9 of 11").wait_for()
         assert yellow() == 0
         assert (
-            http.get(node.url + page.get_by_role("link", name="Open the PDF").get_attribute("href")).content[:4]
+            http.get(
+                node.url + page.get_by_role("link", name="Open the PDF").get_attribute("href"), auth=("staff", "s")
+            ).content[:4]
             == b"%PDF"
         )
 

@@ -11,7 +11,7 @@ from amdnode.node.ledger.database import Ledger, timestamp
 from amdnode.node.ledger.schema.studies import Study
 from amdnode.support.errors import UserError
 
-URGENT, REVIEW, QUALITY = ORDER = ("urgent", "review", "quality assurance")
+URGENT, REVIEW, ROUTINE, QUALITY = ORDER = ("urgent", "review", "routine", "quality assurance")
 IDENTIFYING = ("patient_id", "patient_name", "accession", "study_date")
 COLUMNS = ("priority", "study", "listed", *IDENTIFYING, "reasons")
 _DAY = 86400
@@ -21,13 +21,13 @@ def enter(study: Study, referral: str, settings: Graders, now: float) -> None:
     """After a new revision. An urgent case that no one has acknowledged stays, whatever later revisions say."""
     if study.listed == URGENT:
         return
-    if referral in (URGENT, REVIEW):
+    if referral != "none":
         study.listed_at = study.listed_at if study.listed == referral else now
         study.listed = referral
-    elif referral != "none" or study.listed != QUALITY:
+    elif study.listed != QUALITY:
         # A negative study is drawn once, so that revisions do not raise its chance.
         first = sum(revision.summary.referral == "none" for revision in study.revisions) == 1
-        drawn = referral == "none" and first and 100 * secrets.SystemRandom().random() < settings.quality_percent
+        drawn = first and 100 * secrets.SystemRandom().random() < settings.quality_percent
         study.listed, study.listed_at = QUALITY if drawn else None, now
 
 
@@ -61,8 +61,9 @@ def acknowledge(ledger: Ledger, study_uid: str, who: str) -> None:
 
 
 def _current(settings: Graders, now: float) -> ColumnElement[bool]:
+    """A referral never expires. Only the quality sample does, since the node found nothing in it."""
     recent = Study.listed_at > now - settings.list_days * _DAY
-    return Study.listed.in_(ORDER) & or_(Study.listed == URGENT, Study.set_aside, recent)
+    return Study.listed.in_(ORDER) & or_(Study.listed != QUALITY, recent)
 
 
 def _row(study: Study) -> dict[str, Any]:
@@ -72,7 +73,7 @@ def _row(study: Study) -> dict[str, Any]:
 
 
 def _reasons(study: Study) -> list[str]:
-    reasons = ["the study could not be analysed, and needs a person's reading"] * study.set_aside
+    reasons = ["the study could not be analysed, and needs a person's reading"] if study.set_aside else []
     matching = [one for one in study.revisions if one.summary.referral == study.listed]
     for revision in matching[-1:]:
         if revision is not study.revisions[-1]:
@@ -82,4 +83,8 @@ def _reasons(study: Study) -> list[str]:
             found = [f"{name} {scale.grade}" for name, scale in scales.items() if scale.grade and scale.rule]
             found += [reason for scale in scales.values() for reason in scale.abstain] + eye.review_reasons
             reasons.append(f"{eye.laterality or '?'}: {', '.join(dict.fromkeys(found))}")
-    return reasons or ["drawn at random from the studies with no referral"] * (study.listed == QUALITY)
+    if study.listed == QUALITY:
+        return ["drawn at random from the studies with no referral"]
+    if study.backfill and not study.revisions:
+        reasons.append("pulled from the archive, and the patient's latest study")
+    return reasons
