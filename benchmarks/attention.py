@@ -17,7 +17,8 @@ from amdnode.dataset.tables import read_corpus
 from amdnode.domain.arrays import between
 from amdnode.evaluation.metrics import ratio, value_of
 from amdnode.evaluation.observations import counted, dice_parts
-from amdnode.nets.bundle import Attention, read_bundle
+from amdnode.nets.attention import Attention
+from amdnode.nets.bundle import read_bundle
 from amdnode.nets.engine import Model
 from amdnode.oct import elevations
 from amdnode.oct.layers import trace

@@ -7,19 +7,30 @@ from amdnode.support.spreadsheet import column_name
 
 NORMAL, OTHER = "normal fundus", "other abnormality"
 CLOUDING = frozenset({"cataract", "opacity", "low image quality"})
-ABNORMAL = frozenset({"cataract", "opacity", OTHER})  # in another way than by AMD or retinopathy
-DISEASES = ABNORMAL | {"drusen", "macular degeneration", "diabetic retinopathy"}
+# The abnormalities beside AMD and retinopathy that have a term of their own.
+NAMED = {
+    "cataract": "cataracts?",
+    "glaucoma": "glaucoma",
+    "myopia": "(pathologic(al)? |high )?myopi[ac]( retinopathy| maculopathy)?",
+    "macular scar": "macular scars?",
+    "vein occlusion": "((hemi )?central |branch )?(retinal )?vein occlusion|[bc]?rvo",
+    "disc oedema": "(optic )?dis[ck] (o?edema|swelling)|papillo?edema",
+    "retinal detachment": "retinal detachment",
+    "epiretinal membrane": "(macular )?epiretinal membrane( over the macula)?|erm",
+}
+ABNORMAL = frozenset({*NAMED, "opacity", OTHER})
+ATROPHY = "geographic atrophy"
+DISEASES = ABNORMAL | {ATROPHY, "drusen", "macular degeneration", "diabetic retinopathy"}
 _HEALTHY = "(normal|healthy)( fundus| eye| retina)?|nad|wnl|unremarkable|no abnormalit(y|ies)( detected)?"
 _SILENT = "|none|n ?a|unknown"
-_FINDINGS = {
-    "cataract": "cataracts?",
+_FINDINGS = NAMED | {
+    ATROPHY: "geographic atrophy",
     "opacity": "opacit(y|ies)",
     "low image quality": "(low|poor) (image )?quality|(un|not )grade?able|no view",
     "artefact": "lens dust|art[ei]facts?",
     "drusen": "drusen",
     "macular degeneration": "(age related )?macular degeneration|n?amd|armd",
     "diabetic retinopathy": "(non ?)?(proliferative|diabetic)( retinopathy)?|n?pdr|dr|dm[eo]",
-    OTHER: "glaucoma",
 }
 _DENIAL = rf"\b(no|without) ({'|'.join(_FINDINGS.values())})\b"
 _QUALIFIERS = "early|intermediate|late|dry|wet|mild|moderate|severe|suspected|with|but"

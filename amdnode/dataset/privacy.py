@@ -12,7 +12,7 @@ from scipy import ndimage
 from amdnode.domain.arrays import Pixels, between, resize
 from amdnode.domain.evidence import Call
 from amdnode.domain.images import OctScan, Refusal
-from amdnode.fundus.field import QUALITY_SIDE, find_field
+from amdnode.fundus.field import find_field
 from amdnode.fundus.quality import refuse_other_pictures
 from amdnode.nets.engine import Models
 from amdnode.oct.grid import grid_of
@@ -49,7 +49,9 @@ class Pseudonyms:
 def blank_photograph(pixels: Pixels, models: Models) -> Pixels:
     """All outside the field of view is black. A print-out, which has text all over, is refused."""
     field = find_field(pixels)
-    refuse_other_pictures(models["fundus-quality"].scores(field.view(field.crop(pixels), QUALITY_SIDE)))
+    refuse_other_pictures(
+        models["fundus-quality"].scores(field.view(field.crop(pixels), models["fundus-quality"].input_size[0]))
+    )
     return cv2.copyTo(pixels, field.mask(pixels.shape))
 
 

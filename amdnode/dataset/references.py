@@ -7,31 +7,30 @@ import numpy as np
 from amdnode.dataset.tables import PhotoRow, Row, ScanRow, SiteLesion
 from amdnode.domain.arrays import Floats, Mask, between
 from amdnode.domain.lesions import (
-    COTTON_WOOL_SPOT,
     DETACHMENT,
     DRUSEN,
-    EXUDATE,
     FLUIDS,
-    HAEMORRHAGE,
-    INTRARETINAL_FLUID,
-    MICROANEURYSM,
-    SUBRETINAL_FLUID,
+    LESIONS,
     Lesion,
     touching,
 )
 from amdnode.oct.elevations import EN_FACE
 from amdnode.support.pictures import read_picture
 
-PHOTO_VALUES = {MICROANEURYSM: 1, HAEMORRHAGE: 2, EXUDATE: 3, COTTON_WOOL_SPOT: 4, DRUSEN: 6}
-DISC_VALUE = 5
+PHOTO_VALUES = {
+    one: one.photo_value for one in sorted(LESIONS, key=lambda one: one.photo_value or 0) if one.photo_value
+}
+DISC_VALUE, EITHER_FLUID_VALUE = 5, 5  # on a photograph; on a B-scan
+
+
+def _outlined_together(*lesions: Lesion, either: int | None = None) -> tuple[tuple[Lesion, ...], tuple[int, ...]]:
+    return lesions, tuple(sorted(filter(None, [*(lesion.scan_value for lesion in lesions), either])))
+
+
 # What a B-scan's mask can outline. `fluid` and `elevation` do not tell their two kinds apart.
-SCAN_VALUES: dict[str, tuple[tuple[Lesion, ...], tuple[int, ...]]] = {
-    "intraretinal_fluid": ((INTRARETINAL_FLUID,), (1,)),
-    "subretinal_fluid": ((SUBRETINAL_FLUID,), (2,)),
-    "detachment": ((DETACHMENT,), (3,)),
-    "drusen": ((DRUSEN,), (4,)),
-    "fluid": (FLUIDS, (1, 2, 5)),
-    "elevation": ((DRUSEN, DETACHMENT), (3, 4)),
+SCAN_VALUES = {lesion.name: _outlined_together(lesion) for lesion in LESIONS if lesion.scan_value} | {
+    "fluid": _outlined_together(*FLUIDS, either=EITHER_FLUID_VALUE),
+    "elevation": _outlined_together(DRUSEN, DETACHMENT),
 }
 
 

@@ -2,6 +2,8 @@
 
 import unicodedata
 import zlib
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -9,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
 
 from amdnode.dataset.keywords import ABNORMAL, CLOUDING, DISEASES, NORMAL, plain_keywords
+from amdnode.dataset.public import UNRELIABLE
 from amdnode.domain.arrays import Point
 from amdnode.domain.images import Kind
 from amdnode.domain.lesions import LESIONS
@@ -16,7 +19,7 @@ from amdnode.support.errors import UserError
 from amdnode.support.spreadsheet import read_table
 
 TABLES = {Kind.PHOTOGRAPH: "photos.csv", Kind.OCT: "bscans.csv"}
-LESION_TABLE = "lesions.csv"
+LESION_TABLE, BOX_TABLE = "lesions.csv", "boxes.csv"
 FIRST_SITE_VALUE = 20
 _FILES = ("image", "mask", "layers")
 VALIDATION_ONE_IN = 7
@@ -46,9 +49,13 @@ class Row(BaseModel):
         return (self.row_mm, self.column_mm) if self.row_mm and self.column_mm else None
 
     @property
+    def collection(self) -> str:
+        """Datasets whose names start alike share their patients and their devices."""
+        return self.dataset.split("-")[0]
+
+    @property
     def person(self) -> str:
-        """Datasets whose names start alike share their patients."""
-        return f"{self.dataset.split('-')[0]}/{self.patient}"
+        return f"{self.collection}/{self.patient}"
 
     @property
     def part(self) -> str:
@@ -63,6 +70,8 @@ class PhotoRow(Row):
     amd: Annotated[Literal["none", "drusen", "dry", "wet", "unspecified"], _FOLDED] | None = None
     dr: Annotated[int, Field(ge=0, le=4)] | None = None
     maculopathy: Annotated[bool, BeforeValidator(lambda cell: cell.removesuffix(".0"))] | None = None
+    nhs_r: Annotated[Literal["R0", "R1", "R2", "R3", "U"], BeforeValidator(str.upper)] | None = None
+    nhs_m: Annotated[Literal["M0", "M1", "U"], BeforeValidator(str.upper)] | None = None
     quality: Annotated[Literal["good", "usable", "reject", "imperfect", "anterior"], _FOLDED] | None = None
     clarity: float | None = None  # DeepDRiD's scale, 1 to 10
     disc_x: float | None = None
@@ -71,18 +80,19 @@ class PhotoRow(Row):
     fovea_y: float | None = None
     keywords: Annotated[str | None, BeforeValidator(plain_keywords)] = None
 
-    def _mentions(self, terms: frozenset[str]) -> bool:
-        return not terms.isdisjoint((self.keywords or "").split(","))
+    def mentions(self, terms: Collection[str]) -> bool:
+        return any(term in terms for term in (self.keywords or "").split(","))
 
     @property
     def clouded(self) -> bool:
         """Whether the keywords say that something hides the retina."""
-        return self._mentions(CLOUDING)
+        return self.mentions(CLOUDING)
 
     @property
     def diseased(self) -> bool:
         """By any grade or keyword."""
-        return bool(self.amd not in (None, "none") or self.dr or self.maculopathy or self._mentions(DISEASES))
+        graded = self.dr or self.maculopathy or self.nhs_r in ("R1", "R2", "R3") or self.nhs_m == "M1"
+        return bool(graded or self.amd not in (None, "none") or self.mentions(DISEASES))
 
     @property
     def is_normal(self) -> bool:
@@ -90,7 +100,7 @@ class PhotoRow(Row):
 
     @property
     def other_abnormality(self) -> bool | None:
-        return self._mentions(ABNORMAL) if self.keywords else None
+        return self.mentions(ABNORMAL) if self.keywords else None
 
     @property
     def disc(self) -> Point | None:
@@ -101,9 +111,22 @@ class PhotoRow(Row):
         return None if self.fovea_x is None or self.fovea_y is None else (self.fovea_x, self.fovea_y)
 
 
+class Box(BaseModel, frozen=True):
+    """Around a lesion, in pixels."""
+
+    image: Path
+    kind: Annotated[str, _FOLDED]
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
 class ScanRow(Row):
     scanner: Annotated[str, _FOLDED] | None = None
     diagnosis: Annotated[Literal["normal", "drusen", "wet", "dme", "no_dme"], _FOLDED] | None = None
+    finding: Annotated[str, _FOLDED] | None = None  # what `diagnosis` has no word for
+    boxes: tuple[Box, ...] = ()  # from their own table
     volume: str | None = None
     frame: int | None = None
     across_mm: float | None = None  # from the volume's first B-scan
@@ -133,16 +156,24 @@ class Corpus:
     lesions: tuple[SiteLesion, ...] = ()
 
     def select(self, part: str) -> "Corpus":
-        """The rows of a split (`train`, `test`) or of a part of the train split (`fit`, `validation`)."""
+        """The rows of a split (`train`, `test`) or of a part of the train split (`fit`, `validation`), or `all`."""
         return Corpus(
-            [row for row in self.photos if part in (row.split, row.part)],
-            [row for row in self.scans if part in (row.split, row.part)],
+            [row for row in self.photos if part in (row.split, row.part, "all")],
+            [row for row in self.scans if part in (row.split, row.part, "all")],
             self.lesions,
         )
+
+    def reliable(self) -> "Corpus":
+        """Without the labels that a public collection is known to have wrong."""
+        return Corpus([_reliable(row) for row in self.photos], [_reliable(row) for row in self.scans], self.lesions)
 
 
 def read_corpus(folder: Path) -> Corpus:
     photos, scans = _read(folder / TABLES[Kind.PHOTOGRAPH], PhotoRow), _read(folder / TABLES[Kind.OCT], ScanRow)
+    boxes = defaultdict(list)
+    for box in _read(folder / BOX_TABLE, Box):
+        boxes[box.image].append(box)
+    scans = [row.model_copy(update={"boxes": tuple(boxes[row.image])}) if row.image in boxes else row for row in scans]
     corpus = Corpus(photos, scans, tuple(_read(folder / LESION_TABLE, SiteLesion)))
     if not corpus.photos and not corpus.scans:
         raise UserError(f"{folder} has no photos.csv or bscans.csv with rows in it. Name a labelled folder.")
@@ -151,6 +182,11 @@ def read_corpus(folder: Path) -> Corpus:
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 AnyLine = TypeVar("AnyLine", bound=BaseModel)
+
+
+def _reliable(row: AnyRow) -> AnyRow:
+    blanks = {name: type(row).model_fields[name].default for name in UNRELIABLE.get(row.dataset, ())}
+    return row.model_copy(update=blanks) if blanks else row
 
 
 def _read(table: Path, kind: type[AnyLine]) -> list[AnyLine]:

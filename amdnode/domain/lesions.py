@@ -1,6 +1,7 @@
 """The lesions that amdnode outlines, and the measurements that photographs and OCT share."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -10,26 +11,57 @@ from amdnode.domain.arrays import Mask, Point
 
 @dataclass(frozen=True)
 class Lesion:
+    """A row of the table below, which the labelled folder, the recipes, the analysis and the reports all read."""
+
     name: str
     label: str
     snomed: str | None  # None where no code is confirmed: reports then use the private scheme
     rgb: tuple[int, int, int]
+    scan_value: int | None = None  # in a labelled folder's masks of B-scans
+    photo_value: int | None = None  # in its masks of photographs; the rest applies to photographs too
+    sign: str | None = None  # the classifier output that must vouch for its outlines
     red: bool = False
+    fine_share: float = 0.5  # of the finer of the two scales; large, soft lesions need the coarser one's wider view
+    on_disc: bool = True  # whether it can lie on the optic disc
 
 
-MICROANEURYSM = Lesion("microaneurysm", "Microaneurysm", "25412000", (255, 255, 255), red=True)
-HAEMORRHAGE = Lesion("haemorrhage", "Retinal haemorrhage", "28998008", (40, 0, 255), red=True)
-EXUDATE = Lesion("exudate", "Hard exudate", None, (170, 255, 0))
-COTTON_WOOL_SPOT = Lesion("cotton_wool_spot", "Cotton-wool spot", None, (0, 140, 140))
-DRUSEN = Lesion("drusen", "Drusen", "247153005", (0, 200, 255))
-DETACHMENT = Lesion("detachment", "Pigment epithelial detachment", None, (255, 255, 0))
-INTRARETINAL_FLUID = Lesion("intraretinal_fluid", "Intraretinal fluid", None, (255, 60, 0))
-SUBRETINAL_FLUID = Lesion("subretinal_fluid", "Subretinal fluid", None, (90, 30, 255))
+_DIABETIC: dict[str, Any] = {"sign": "retinopathy", "on_disc": False}
+MICROANEURYSM = Lesion(
+    "microaneurysm", "Microaneurysm", "25412000", (255, 255, 255), photo_value=1, red=True, fine_share=0.8, **_DIABETIC
+)
+HAEMORRHAGE = Lesion(
+    "haemorrhage",
+    "Retinal haemorrhage",
+    "28998008",
+    (40, 0, 255),
+    photo_value=2,
+    sign="retinopathy",
+    red=True,
+    fine_share=0.65,
+)
+EXUDATE = Lesion("exudate", "Hard exudate", None, (170, 255, 0), photo_value=3, **_DIABETIC)
+COTTON_WOOL_SPOT = Lesion(
+    "cotton_wool_spot", "Cotton-wool spot", None, (0, 140, 140), photo_value=4, fine_share=0.45, **_DIABETIC
+)
+DRUSEN = Lesion(
+    "drusen",
+    "Drusen",
+    "247153005",
+    (0, 200, 255),
+    scan_value=4,
+    photo_value=6,
+    sign="amd",
+    fine_share=0.4,
+    on_disc=False,
+)
+DETACHMENT = Lesion("detachment", "Pigment epithelial detachment", None, (255, 255, 0), scan_value=3)
+INTRARETINAL_FLUID = Lesion("intraretinal_fluid", "Intraretinal fluid", None, (255, 60, 0), scan_value=1)
+SUBRETINAL_FLUID = Lesion("subretinal_fluid", "Subretinal fluid", None, (90, 30, 255), scan_value=2)
 SUSPICIOUS = Lesion("suspicious", "Suspicious area, not classified", None, (110, 0, 130))
-DIABETIC = (HAEMORRHAGE, MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT)
-PHOTOGRAPH_LESIONS = (*DIABETIC, DRUSEN)
 FLUIDS = (INTRARETINAL_FLUID, SUBRETINAL_FLUID)
-LESIONS = (*PHOTOGRAPH_LESIONS, DETACHMENT, *FLUIDS, SUSPICIOUS)
+LESIONS = (HAEMORRHAGE, MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT, DRUSEN, DETACHMENT, *FLUIDS, SUSPICIOUS)
+PHOTOGRAPH_LESIONS = tuple(lesion for lesion in LESIONS if lesion.photo_value)
+DIABETIC = tuple(lesion for lesion in LESIONS if lesion.sign == "retinopathy")
 MACULA_DD = 2  # the radius of the macula, in disc diameters
 _SITE_RGB = ((255, 0, 255), (0, 255, 150), (255, 170, 220), (150, 190, 255), (0, 100, 0), (190, 255, 255))
 
@@ -49,6 +81,7 @@ class Spot:
     fovea_dd: float | None = None  # to its nearest edge, in disc diameters
     quadrant: str | None = None
     centre: Point | None = None
+    probability: float = 1.0  # the segmenter's, at its likeliest pixel
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from amdnode.domain.arrays import Pixels, resize
 from amdnode.domain.evidence import Analysis, Call, Reading, Score
 from amdnode.domain.images import Kind
-from amdnode.domain.lesions import COTTON_WOOL_SPOT, DIABETIC, DRUSEN, SUSPICIOUS
+from amdnode.domain.lesions import COTTON_WOOL_SPOT, PHOTOGRAPH_LESIONS, SUSPICIOUS
 from amdnode.fundus import measurements, quality
 from amdnode.fundus.detection import Detection
 from amdnode.fundus.segmentation import RIVALS, Candidate, paint
@@ -20,18 +20,24 @@ _IMPLIES = (
     *(("proliferative", "severe"), ("severe", "referable"), ("referable", "retinopathy")),
     *(("maculopathy", "retinopathy"), ("neovascular", "amd")),
 )
-_LESIONS_OF = {"retinopathy": DIABETIC, "amd": (DRUSEN,)}
 # Outlines this large, in disc areas, are too much to hide because the classifier saw nothing. Cotton-wool spots do
 # not count: reflexes pass for them, and alone they are no retinopathy.
 _PLAIN_DISEASE = {"retinopathy": 0.6, "amd": 3}
+_LESIONS_OF = {sign: [lesion for lesion in PHOTOGRAPH_LESIONS if lesion.sign == sign] for sign in _PLAIN_DISEASE}
 _MOST_SUSPICIOUS = 12
 
 
-def analyse_photograph(detection: Detection, dirt: Set[Candidate], models: Models, disc_diameter_um: float) -> Analysis:
+def analyse_photograph(
+    detection: Detection,
+    dirt: Set[Candidate],
+    models: Models,
+    disc_diameter_um: float,
+    operating_point: str | None = None,
+) -> Analysis:
     removed = [candidate for candidate in detection.candidates if candidate in dirt]
     candidates = [candidate for candidate in detection.candidates if candidate not in dirt]
     scores = models["fundus-stage"].scores(
-        _cleaned(detection, removed), measurements.lesion_load(detection, candidates)
+        _cleaned(detection, removed), measurements.lesion_load(detection, candidates), operating_point
     )
     for sign, wider in _IMPLIES:
         probability, call = (
@@ -77,7 +83,7 @@ def analyse_photograph(detection: Detection, dirt: Set[Candidate], models: Model
 def gate(
     candidates: list[Candidate], scores: dict[str, Score], disc_px: float
 ) -> tuple[list[Candidate], frozenset[str]]:
-    """The candidates to show, and the diseases that the classifier rules out although they are plainly outlined.
+    """The candidates to show, and the diseases that the classifier does not find although they are plainly outlined.
 
     A disease's candidates are lesions if it is present, and suspicious areas if it is in doubt. A spot that could be a
     druse or an exudate goes to the one disease that the eye has.
@@ -103,6 +109,7 @@ def gate(
             suspicious += clear or sorted(own, key=lambda candidate: -candidate.probability)[:_MOST_SUSPICIOUS]
         elif disc_areas > _PLAIN_DISEASE[disease]:
             suspicious += clear
+        if call is not Call.PRESENT and disc_areas > _PLAIN_DISEASE[disease]:
             contradicted.add(disease)
     lesions += [
         candidate for candidate in candidates if candidate.lesion not in calls and not candidate.faint

@@ -9,7 +9,7 @@ from amdnode.domain.arrays import Floats, Pixels
 from amdnode.domain.evidence import Landmarks, Score
 from amdnode.domain.images import Laterality, Photograph
 from amdnode.domain.lesions import Lesion
-from amdnode.fundus.field import COARSE_SIDE, QUALITY_SIDE, STAGE_SIDE, Field, enhance, find_field
+from amdnode.fundus.field import Field, enhance, find_field
 from amdnode.fundus.landmarks import find_landmarks
 from amdnode.fundus.quality import refuse_other_pictures
 from amdnode.fundus.segmentation import Candidate, added_lesions, find_candidates, lesion_logits
@@ -29,7 +29,7 @@ class Detection:
     landmarks: Landmarks
     side: int  # of the square that the candidates lie on
     candidates: list[Candidate]
-    view: Pixels  # at COARSE_SIDE, in its own colours
+    view: Pixels  # the coarse one, in its own colours
     stage_view: Pixels
 
     @property
@@ -49,9 +49,10 @@ def detect(photograph: Photograph, models: Mapping[str, Model]) -> Detection:
 def detect_with_logits(photograph: Photograph, models: Mapping[str, Model]) -> tuple[Detection, dict[Lesion, Floats]]:
     pixels, field = photograph.pixels, find_field(photograph.pixels)
     crop = field.crop(pixels)
-    checks = models["fundus-quality"].scores(field.view(crop, QUALITY_SIDE))
+    quality, stage = models["fundus-quality"], models["fundus-stage"]
+    checks = quality.scores(field.view(crop, quality.input_size[0]))
     refuse_other_pictures(checks)
-    coarse = enhance(view := field.view(crop, COARSE_SIDE))
+    coarse = enhance(view := field.view(crop, models["fundus-segment"].input_size[0]))
     landmarks = find_landmarks(coarse, field, models["fundus-landmarks"], left_eye=checks["left"].probability > 0.5)
     segmenters = [models[name] for name in ("fundus-segment", SITE) if name in models]
     logits = lesion_logits(crop, field, coarse, landmarks, segmenters)
@@ -65,6 +66,6 @@ def detect_with_logits(photograph: Photograph, models: Mapping[str, Model]) -> t
         len(next(iter(logits.values()))),
         find_candidates(logits, added_lesions(segmenters)),
         view,
-        enhance(field.view(crop, STAGE_SIDE)),
+        enhance(field.view(crop, stage.input_size[0]), stage.bundle.metadata.background_kept),
     )
     return detection, logits

@@ -9,11 +9,7 @@ from numpy.typing import NDArray
 
 from amdnode.domain.arrays import Floats, Mask, Pixels, Point, resize
 
-QUALITY_SIDE = 256
-LANDMARK_SIDE = 192
-STAGE_SIDE = 448
-COARSE_SIDE = 768
-FINE_SIDE = 1280  # a microaneurysm is about six pixels across
+_LEAST_CROP_PX = 1280
 _MARGIN_PX, _UNET_STEP = 8, 16
 _SEARCH_SIDE = 256
 _BACKGROUND_SIDE = 96
@@ -57,7 +53,7 @@ class Field:
 
     def crop(self, image: NDArray[Any]) -> NDArray[Any]:
         """The bounding box of a photograph-sized array, shrunk by a whole factor: that is quick, and done once."""
-        factor = max(1, min(self.diameter_px // FINE_SIDE, self.rows, self.columns))
+        factor = max(1, min(self.diameter_px // _LEAST_CROP_PX, self.rows, self.columns))
         rows, columns = self.rows // factor, self.columns // factor
         return resize(image[self.box][: rows * factor, : columns * factor], rows, columns)
 
@@ -112,6 +108,11 @@ def find_field(photograph: Pixels) -> Field:
     return Field(top, left, bottom - top + 1, right - left + 1, outline.astype(np.float32))
 
 
+def fine_side(coarse_side: int) -> int:
+    """Of the finer of the two views that lesions are sought on. At 1280, a microaneurysm is about six pixels across."""
+    return coarse_side * 5 // 3 // (2 * _UNET_STEP) * (2 * _UNET_STEP)
+
+
 def view_of(photograph: Pixels, side: int) -> Pixels:
     field = find_field(photograph)
     return field.view(field.crop(photograph), side)
@@ -135,12 +136,17 @@ def interior(view: Pixels) -> Mask:
     return cv2.erode(inside, rim, borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0
 
 
-def enhance(view: Pixels) -> Pixels:
-    """Contrast against the local background, around mid-grey: this removes exposure, vignetting and colour cast."""
+def enhance(view: Pixels, background_kept: float = 0) -> Pixels:
+    """Contrast against the local background, around mid-grey: this removes exposure, vignetting and colour cast.
+
+    It also removes what is as large as atrophy or a detachment, so a share of the background's variation can be kept.
+    """
     inside, side = interior(view).view(np.uint8) * np.uint8(255), len(view)
     parts = [resize(part, _BACKGROUND_SIDE, _BACKGROUND_SIDE) for part in (cv2.copyTo(view, inside), inside)]
     coarse = cv2.GaussianBlur(np.dstack(parts).astype(np.float32), (0, 0), 4)
-    background = resize(coarse[..., :3] / (coarse[..., 3:] / 255 + 1e-4), side, side)
+    local = coarse[..., :3] / (coarse[..., 3:] / 255 + 1e-4)
+    local += background_kept * (np.float32(cv2.mean(local, parts[1])[:3]) - local)
+    background = resize(local, side, side)
     gain = cv2.divide(inside, cv2.extractChannel(background, 1) + 25, scale=300 / 255, dtype=cv2.CV_32F)
     contrast = np.subtract(view, background, out=background)
     contrast *= cv2.cvtColor(gain, cv2.COLOR_GRAY2RGB)

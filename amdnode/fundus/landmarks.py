@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from amdnode.domain.arrays import Floats, Pixels, Point, resize
 from amdnode.domain.evidence import Landmarks
-from amdnode.fundus.field import LANDMARK_SIDE, Field
+from amdnode.fundus.field import Field
 from amdnode.nets.engine import Model
 
 # As shares of the field's diameter: the usual disc in a 45 degree photograph, and what could be a disc at all.
@@ -46,7 +46,7 @@ def find_landmarks(enhanced: Pixels, field: Field, model: Model, *, left_eye: bo
 
 
 def _probabilities(enhanced: Pixels, model: Model, side: int) -> dict[str, Floats]:
-    maps = model.maps(resize(enhanced, LANDMARK_SIDE, LANDMARK_SIDE))
+    maps = model.maps(resize(enhanced, *model.input_size))
     return {name: expit(resize(logits, side, side)) for name, logits in maps.items()}
 
 

@@ -47,7 +47,7 @@ def lesion_load(detection: Detection, candidates: list[Candidate]) -> dict[str, 
 
 
 def tabulate(detection: Detection, candidates: list[Candidate], ruler: Ruler) -> tuple[Spot, ...]:
-    """A row for each mark, nearest the fovea first."""
+    """A row for each candidate, nearest the fovea first."""
     um_per_px, spots = ruler.disc_um / detection.disc_px, []
     for candidate in candidates:
         right, below = detection.from_fovea(np.array(candidate.centre)) > 0
@@ -59,6 +59,7 @@ def tabulate(detection: Detection, candidates: list[Candidate], ruler: Ruler) ->
             fovea_dd=float(_fovea_dd(detection, candidate).min()),
             quadrant=f"{'inferior' if below else 'superior'} {'nasal' if nasal else 'temporal'}",
             centre=detection.field.from_square(candidate.centre, detection.side),
+            probability=candidate.probability,
         )
         spots.append(spot)
     return tuple(sorted(spots, key=lambda spot: spot.fovea_dd or 0))
@@ -87,7 +88,7 @@ def outline(detection: Detection, candidates: list[Candidate], ruler: Ruler) -> 
 
 
 def _covers(detection: Detection, candidates: list[Candidate], in_field: Pixels) -> Iterator[tuple[Pixels, Pixels]]:
-    """Around each mark: how far it covers the photograph's pixels, and the same pixels of `in_field`."""
+    """Around each candidate: how far it covers the photograph's pixels, and the same pixels of `in_field`."""
     window = detection.field.window(detection.side)
     scale = np.array([size / (part.stop - part.start) for size, part in zip(in_field.shape, window, strict=True)])
     if scale.min() < 1:  # a small photograph, whose pixels each take in several of the square's

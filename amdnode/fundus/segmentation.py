@@ -12,20 +12,25 @@ from scipy.special import expit
 
 from amdnode.domain.arrays import Floats, Mask, Pixels, Point, resize
 from amdnode.domain.evidence import Landmarks
-from amdnode.domain.lesions import COTTON_WOOL_SPOT, DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, Lesion, site_lesion
-from amdnode.fundus.field import COARSE_SIDE, FINE_SIDE, Field, enhance, interior
+from amdnode.domain.lesions import (
+    COTTON_WOOL_SPOT,
+    DRUSEN,
+    EXUDATE,
+    HAEMORRHAGE,
+    MICROANEURYSM,
+    PHOTOGRAPH_LESIONS,
+    Lesion,
+    site_lesion,
+)
+from amdnode.fundus.field import Field, enhance, fine_side, interior
 from amdnode.nets.engine import Model
 
 NOWHERE = -12  # the logit where no lesion can be
-_FINE_FROM_PX = 900  # a smaller field holds no detail that the coarse scale misses
-# The fine scale's share of each lesion's logit. Large, soft lesions need the coarse scale's wider view.
-_FINE_SHARE = {MICROANEURYSM: 0.8, HAEMORRHAGE: 0.65, EXUDATE: 0.5, COTTON_WOOL_SPOT: 0.45, DRUSEN: 0.4}
-_SITE_FINE_SHARE = 0.5
+_FINE_FROM = 900 / 768  # times the coarse view: a smaller field holds no detail that it misses
 _FAINT_LOGIT = -1.4
 _SMALLEST_PX = 4
 # Lesions that look alike are told apart spot by spot, so that no spot is part druse and part exudate.
 _LOOK_ALIKE = ((HAEMORRHAGE, MICROANEURYSM), (EXUDATE, DRUSEN, COTTON_WOOL_SPOT))
-_NEVER_ON_DISC = (MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT, DRUSEN)
 RIVALS = {DRUSEN: EXUDATE, EXUDATE: DRUSEN}
 
 
@@ -64,7 +69,7 @@ def lesion_logits(
     crop: Pixels, field: Field, coarse: Pixels, landmarks: Landmarks, models: Sequence[Model]
 ) -> dict[Lesion, Floats]:
     """A map for each lesion, on the fine view if the photograph has the detail. `coarse` is the enhanced view."""
-    side = FINE_SIDE if field.diameter_px >= _FINE_FROM_PX else COARSE_SIDE
+    side = fine_side(len(coarse)) if field.diameter_px >= _FINE_FROM * len(coarse) else len(coarse)
 
     # Every eye is shown to the network as a right eye, so that a mirrored photograph gets mirrored outlines.
     def faced(image: NDArray[Any]) -> NDArray[Any]:
@@ -80,11 +85,12 @@ def lesion_logits(
         }
 
     view, wide = field.view(crop, side), maps(coarse)
-    shares = _FINE_SHARE | dict.fromkeys(added_lesions(models), _SITE_FINE_SHARE)
-    logits = {lesion: resize(wide[lesion.name], side, side) for lesion in shares}
-    if side == FINE_SIDE:
+    lesions = [lesion for lesion in (*PHOTOGRAPH_LESIONS, *added_lesions(models)) if lesion.name in wide]
+    logits = {lesion: resize(wide[lesion.name], side, side) for lesion in lesions}
+    if side > len(coarse):
         fine = maps(enhance(view))
-        for lesion, share in shares.items():
+        for lesion in lesions:
+            share = lesion.fine_share
             logits[lesion] = cv2.addWeighted(fine[lesion.name], share, logits[lesion], 1 - share, 0)
     outside, disc = ~interior(view), np.zeros((side, side), np.uint8)
     if landmarks.disc_outline:
@@ -92,13 +98,14 @@ def lesion_logits(
         cv2.fillConvexPoly(disc, np.round(rim).astype(np.int32), 1)
     no_retina = outside | (disc > 0)
     for lesion, plane in logits.items():
-        np.copyto(plane, NOWHERE, where=no_retina if lesion in _NEVER_ON_DISC else outside)
+        np.copyto(plane, NOWHERE, where=outside if lesion.on_disc else no_retina)
     return logits
 
 
 def find_candidates(logits: dict[Lesion, Floats], added: Mapping[Lesion, float]) -> list[Candidate]:
     candidates = []
-    for lesions in (*_LOOK_ALIKE, *((lesion,) for lesion in added)):
+    alone = [(lesion,) for lesion in logits if not any(lesion in group for group in _LOOK_ALIKE)]
+    for lesions in (*_LOOK_ALIKE, *alone):
         likeliest = reduce(np.maximum, (logits[lesion] for lesion in lesions))
         smallest_px = max(_SMALLEST_PX, added.get(lesions[0], 0) * likeliest.size)
         for threshold in (0, _FAINT_LOGIT):

@@ -1,26 +1,25 @@
 """The MONAI networks. Serving on a processor never imports this: it runs their ONNX exports."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
 import torch
 from huggingface_hub import hf_hub_download
+from monai.bundle import ConfigParser
 from monai.networks.blocks import Convolution
 from monai.networks.nets import EfficientNetBN, ResNet
 from monai.networks.nets.attentionunet import AttentionBlock
 from safetensors.torch import load_file
 from torch import nn
 
-from amdnode.nets.attention import after_stage
-from amdnode.nets.bundle import SITE, Attention
+from amdnode.nets.attention import Attention, after_stage
+from amdnode.nets.metadata import NetworkDef
 
-_EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"
+_EFFICIENTNETS = {"efficientnet-b0": "timm/efficientnet_b0.ra_in1k"}
 _RESNET = "timm/resnet18.a1_in1k"
-_UNET_BLOCKS = {"fundus-landmarks": (1, 1, 1, 1), "fundus-segment": (1, 2, 1), "oct-segment": (1, 1, 1, 1)}
-_UNET_BLOCKS[SITE] = _UNET_BLOCKS["fundus-segment"]  # whose weights it starts from
 _NOTHING_HERE = -4  # lesions are rare: starting from this logit saves the first few hundred steps
-_FROZEN_STAGES = 2
 _FIRST_BLOCK = {"conv_dw": "_depthwise_conv", "bn1": "_bn1", "conv_pw": "_project_conv", "bn2": "_bn2"}
 _OTHER_BLOCKS = {
     **{"conv_pw": "_expand_conv", "bn1": "_bn0", "conv_dw": "_depthwise_conv", "bn2": "_bn1"},
@@ -40,17 +39,20 @@ class _PeakPooling(nn.Module):
 
 
 class Classifier(nn.Module):
-    """MONAI's EfficientNet-B0 with one logit an output. Its first stages stay as ImageNet left them."""
+    """MONAI's EfficientNet with one logit an output. Its stem and first `frozen_stages` stay as ImageNet left them."""
 
-    def __init__(self, channels: int, outputs: int) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, backbone: str = "efficientnet-b0", frozen_stages: int = 2
+    ) -> None:
         super().__init__()
         norm = ("batch", {"eps": 1e-5, "momentum": 0.1})
-        self.net = EfficientNetBN("efficientnet-b0", False, in_channels=channels, num_classes=outputs, norm=norm)
+        self._backbone = backbone
+        self.net = EfficientNetBN(backbone, False, in_channels=in_channels, num_classes=out_channels, norm=norm)
         self.net._avg_pooling = _PeakPooling()
         nn.init.zeros_(self.net._fc.weight)
         for module in list(self.net.modules()):
             _match_pretraining(module)
-        self._frozen = [self.net._conv_stem, self.net._bn0, *self.net._blocks[:_FROZEN_STAGES]]
+        self._frozen = [self.net._conv_stem, self.net._bn0, *self.net._blocks[:frozen_stages]]
         for module in self._frozen:
             module.requires_grad_(False)
 
@@ -65,7 +67,7 @@ class Classifier(nn.Module):
 
     def load_imagenet(self) -> None:
         weights = {name: value for name, value in self.net.state_dict().items() if name.startswith("_fc")}
-        for name, value in load_file(hf_hub_download(_EFFICIENTNET, "model.safetensors")).items():
+        for name, value in load_file(hf_hub_download(_EFFICIENTNETS[self._backbone], "model.safetensors")).items():
             if not name.startswith("classifier"):
                 weights[self._own_name(name)] = value
         if self.net.in_channels == 1:
@@ -118,19 +120,19 @@ class ResNetUnet(nn.Module):
     No layer pools over the whole image, so what it learns on patches holds on whole images.
     """
 
-    def __init__(self, colours: int, outputs: int, blocks: tuple[int, ...], attention: Attention) -> None:
+    def __init__(self, in_channels: int, out_channels: int, blocks: Sequence[int], attention: Attention) -> None:
         super().__init__()
         channels, widths = (64, 64, 128, 256, 512), (24, 40, 64, 96)
         resnet = ResNet(
-            "basic", [*blocks, 1][:4], list(channels[1:]), 2, colours, conv1_t_stride=2, bias_downsample=False
+            "basic", [*blocks, 1][:4], list(channels[1:]), 2, in_channels, conv1_t_stride=2, bias_downsample=False
         )
         self._stages = [f"layer{number + 1}" for number in range(len(blocks))]
         self.encoder = nn.ModuleDict({name: getattr(resnet, name) for name in ("conv1", "bn1", *self._stages)})
         self.attend = nn.ModuleList(after_stage(attention, 2 << depth) for depth in range(len(blocks) + 1))
         deeper = (*widths[1 : len(blocks)], channels[len(blocks)])
         self.steps = nn.ModuleList(map(partial(_Step, gated=attention == "gates"), deeper, channels, widths))
-        self.head = nn.Conv2d(widths[0], outputs, 1)
-        self.head.bias = nn.Parameter(torch.full((outputs,), float(_NOTHING_HERE)))
+        self.head = nn.Conv2d(widths[0], out_channels, 1)
+        self.head.bias = nn.Parameter(torch.full((out_channels,), float(_NOTHING_HERE)))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.decode(self.encode(images))
@@ -160,8 +162,6 @@ class ResNetUnet(nn.Module):
 Net: TypeAlias = Classifier | ResNetUnet
 
 
-def build(name: str, colours: int, outputs: int, attention: Attention = "gates") -> Net:
-    """The untrained network of the model with this name."""
-    if name in _UNET_BLOCKS:
-        return ResNetUnet(colours, outputs, _UNET_BLOCKS[name], attention)
-    return Classifier(colours, outputs)
+def build(network: NetworkDef) -> Net:
+    """Untrained."""
+    return ConfigParser({"network_def": network.model_dump()}).get_parsed_content("network_def")

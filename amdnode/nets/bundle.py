@@ -1,14 +1,13 @@
 """A model on disk, in MONAI's bundle layout. Loading reads data only."""
 
 import hashlib
+import json
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ValidationError
-
+from amdnode.nets import first_format
+from amdnode.nets.metadata import InferenceConfig, Metadata, NetworkDef
 from amdnode.support.errors import UserError
 
 NAMES = ("fundus-landmarks", "fundus-quality", "fundus-segment", "fundus-stage", "oct-segment", "oct-stage")
@@ -16,40 +15,7 @@ SITE = "fundus-site"  # a further bundle, only where a site has added lesions
 METADATA = "configs/metadata.json"
 ONNX = "models/model.onnx"
 WEIGHTS = "models/model.safetensors"
-# A UNet's attention: MONAI's gates on the skip connections, or one of `attention`'s blocks after each encoder stage.
-Attention: TypeAlias = Literal["none", "gates", "threshold", "keypoints"]
-
-
-class Calibration(BaseModel, frozen=True):
-    """A classifier output's logit becomes a probability; between the two edges, the model does not commit."""
-
-    slope: float
-    offset: float
-    absent_below: float
-    present_from: float
-    lesion_weights: dict[str, float] = {}  # what each kind of outlined lesion adds to the log odds
-
-    def log_odds(self, logit: float, load: Mapping[str, float]) -> float:
-        return self.slope * logit + self.offset + sum(load[name] * w for name, w in self.lesion_weights.items())
-
-
-class AddedLesion(BaseModel, frozen=True):
-    label: str
-    least_share: float  # of the square around the field: an outline far smaller than any that was taught is noise
-
-
-class Metadata(BaseModel, frozen=True):
-    name: str
-    version: str
-    input_shape: tuple[int, int, int]
-    outputs: tuple[str, ...]
-    site_lesions: dict[str, AddedLesion] = {}  # by output
-    # If given, the logits are averaged with the mirror image's; -1 marks an output that mirroring reverses.
-    mirror_signs: tuple[int, ...] = ()
-    calibration: dict[str, Calibration]
-    sha256: dict[str, str]
-    recipe: dict[str, Any]
-    validation: dict[str, dict[str, float]]
+INFERENCE = "configs/inference.json"
 
 
 @dataclass(frozen=True)
@@ -57,10 +23,16 @@ class Bundle:
     folder: Path
     metadata: Metadata
     metadata_sha256: str
+    network: NetworkDef
 
     @property
     def identity(self) -> str:
         return f"model.onnx sha256:{self.metadata.sha256[ONNX]} metadata.json sha256:{self.metadata_sha256}"
+
+    @property
+    def network_identity(self) -> str:
+        """All that decides the network's raw outputs, and nothing of their calibration. It is for cache keys."""
+        return f"{self.metadata.sha256} {self.network.model_dump_json()} {self.metadata.input_shape}"
 
 
 def shipped_models() -> Path:
@@ -77,19 +49,38 @@ def checksum(path: Path) -> str:
 def read_bundle(folder: Path) -> Bundle:
     remedy = "Reinstall amdnode, or name a folder that `amdnode train` wrote."
     try:
-        metadata = Metadata.model_validate_json((folder / METADATA).read_bytes())
-        intact = checksum(folder / ONNX) == metadata.sha256.get(ONNX)
+        metadata, network = _description(folder)
+        spoilt = [name for name in {ONNX, *metadata.sha256} - {WEIGHTS} if not is_intact(folder, metadata, name)]
     except OSError as error:
         raise UserError(f"Cannot read the model file {error.filename}: {error.strerror}. {remedy}") from None
-    except ValidationError:
-        raise UserError(f"{folder / METADATA} is damaged. {remedy}") from None
-    if not intact:
-        raise UserError(f"{folder / ONNX} does not match its checksum. {remedy}")
-    return Bundle(folder, metadata, checksum(folder / METADATA))
+    except (ValueError, LookupError, TypeError):
+        raise UserError(f"{folder / METADATA} or {folder / INFERENCE} is damaged. {remedy}") from None
+    if spoilt:
+        raise UserError(f"{folder / spoilt[0]} does not match its checksum. {remedy}")
+    return Bundle(folder, metadata, checksum(folder / METADATA), network)
+
+
+def _description(folder: Path) -> tuple[Metadata, NetworkDef]:
+    fields = json.loads((folder / METADATA).read_bytes())
+    if "network_data_format" not in fields:
+        return first_format.described(fields)
+    config = InferenceConfig.model_validate_json((folder / INFERENCE).read_bytes())
+    return Metadata.model_validate(fields), config.network_def
+
+
+def is_intact(folder: Path, metadata: Metadata, name: str) -> bool:
+    return checksum(folder / name) == metadata.sha256.get(name)
+
+
+def write_configs(folder: Path, metadata: Metadata, network: NetworkDef) -> None:
+    (folder / INFERENCE).write_text(InferenceConfig(network_def=network).model_dump_json(indent=2) + "\n")
+    sums = metadata.sha256 | {INFERENCE: checksum(folder / INFERENCE)}
+    (folder / METADATA).write_text(metadata.model_copy(update={"sha256": sums}).model_dump_json(indent=2) + "\n")
 
 
 def write_metadata(folder: Path, metadata: Metadata) -> None:
-    (folder / METADATA).write_text(metadata.model_dump_json(indent=2) + "\n")
+    """Of a bundle that exists."""
+    write_configs(folder, metadata, read_bundle(folder).network)
 
 
 def copy_bundle(bundle: Bundle, folder: Path) -> None:
@@ -103,4 +94,5 @@ def site_lesion_names(folder: Path | None) -> list[str]:
 
 def read_bundles(folder: Path | None = None) -> dict[str, Bundle]:
     folder = folder or shipped_models()
-    return {name: read_bundle(folder / name) for name in (*NAMES, *[SITE] * (folder / SITE).exists())}
+    names = (*NAMES, SITE) if (folder / SITE).exists() else NAMES
+    return {name: read_bundle(folder / name) for name in names}

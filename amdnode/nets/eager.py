@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 from amdnode.domain.arrays import Floats, Pixels, to_batch
 from amdnode.nets.architectures import Net, build
-from amdnode.nets.bundle import WEIGHTS, Bundle, checksum
+from amdnode.nets.bundle import WEIGHTS, Bundle, is_intact
 from amdnode.support.errors import UserError
 
 
@@ -24,13 +24,12 @@ class Eager:
 
 def read_weights(bundle: Bundle) -> dict[str, torch.Tensor]:
     file = bundle.folder / WEIGHTS
-    if not file.exists() or checksum(file) != bundle.metadata.sha256.get(WEIGHTS):
+    if not file.exists() or not is_intact(bundle.folder, bundle.metadata, WEIGHTS):
         raise UserError(f"{file} is missing, or does not match its checksum. Use an intact bundle.")
     return load_file(file)
 
 
 def load_network(bundle: Bundle) -> Net:
-    metadata = bundle.metadata
-    net = build(metadata.name, metadata.input_shape[0], len(metadata.outputs))
+    net = build(bundle.network)
     net.load_state_dict(read_weights(bundle))
     return net.eval()

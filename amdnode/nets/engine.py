@@ -18,6 +18,7 @@ from amdnode.nets.bundle import ONNX, Bundle, read_bundles
 from amdnode.nets.device import Device, choose_device
 
 Network: TypeAlias = Callable[[Sequence[Pixels]], list[Floats]]
+Wrapper: TypeAlias = Callable[[Bundle, Network], Network]  # stands between a model and its network, as a cache does
 Item = TypeVar("Item")
 Done = TypeVar("Done")
 _LARGE_PX = 300_000  # such an image keeps every core busy by itself
@@ -42,23 +43,34 @@ def run_network(network: Network, image: Pixels, mirror_signs: Sequence[int] = (
 class Model:
     """Loaded when first used. Several threads may use it at once."""
 
-    def __init__(self, bundle: Bundle, device: Device = "cpu", threads: int = 0, lanes: int = 1) -> None:
+    def __init__(
+        self, bundle: Bundle, device: Device = "cpu", threads: int = 0, lanes: int = 1, wrap: Wrapper | None = None
+    ) -> None:
         self.bundle, self._device, self._threads, self._lanes = bundle, device, threads, lanes
+        self._wrap = wrap
         self._network: Network | None = None
         self._loading = threading.Lock()
 
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return self.bundle.metadata.input_shape[1:]
+
     def load(self) -> Network:
         with self._loading:
-            if not self._network and self._device == "cpu":
-                from amdnode.nets.compiled import Compiled
-
-                large = np.prod(self.bundle.metadata.input_shape[1:]) > _LARGE_PX
-                self._network = Compiled(self.bundle.folder / ONNX, self._threads, 1 if large else self._lanes)
-            elif not self._network:
-                from amdnode.nets.eager import Eager
-
-                self._network = Eager(self.bundle, "cuda" if self._device == "cuda" else "cpu")
+            if not self._network:
+                self._network = self._wrap(self.bundle, self._open()) if self._wrap else self._open()
             return self._network
+
+    def _open(self) -> Network:
+        if self._device == "cpu":
+            from amdnode.nets.compiled import Compiled
+
+            streams = 1 if np.prod(self.input_size) > _LARGE_PX else self._lanes
+            return Compiled(self.bundle.folder / ONNX, self._threads, streams)
+        from amdnode.nets.eager import Eager
+
+        return Eager(self.bundle, "cuda" if self._device == "cuda" else "cpu")
 
     def maps(self, image: Pixels) -> dict[str, Floats]:
         """A segmenter's logit for each output and pixel: above zero, the pixel belongs to it."""
@@ -69,26 +81,32 @@ class Model:
             self._network = None  # after running out of memory, say, it must not fail the next image too
             raise
 
-    def scores(self, image: Pixels, load: Mapping[str, float] | None = None) -> dict[str, Score]:
+    def scores(
+        self, image: Pixels, load: Mapping[str, float] | None = None, operating_point: str | None = None
+    ) -> dict[str, Score]:
         """A classifier's calibrated probability and call for each output, given the lesion load that was outlined."""
-        scores = {}
+        metadata, scores = self.bundle.metadata, {}
+        point = metadata.operating_points.get(operating_point or "")
         for name, logit in self.maps(image).items():
-            fit = self.bundle.metadata.calibration[name]
+            fit = metadata.calibration[name]
             probability = float(1 + np.tanh(fit.log_odds(float(logit), load or {}) / 2)) / 2
-            scores[name] = Score(
-                probability, Call((probability >= fit.absent_below) + (probability >= fit.present_from))
-            )
+            absent_below = point.absent_below.get(name, fit.absent_below) if point else fit.absent_below
+            scores[name] = Score(probability, Call((probability >= absent_below) + (probability >= fit.present_from)))
         return scores
 
 
 class Models(dict[str, Model]):
     """Every model by name."""
 
-    def __init__(self, folder: Path | None = None, device: Device = "auto", threads: int = 0) -> None:
+    def __init__(
+        self, folder: Path | None = None, device: Device = "auto", threads: int = 0, wrap: Wrapper | None = None
+    ) -> None:
         self.device, threads = choose_device(device), threads or len(os.sched_getaffinity(0))
         self.lanes = 1 if self.device == "reference" else min(threads, _MOST_LANES)  # torch takes every core itself
         self.bundles = read_bundles(folder)
-        super().__init__({name: Model(one, self.device, threads, self.lanes) for name, one in self.bundles.items()})
+        super().__init__(
+            {name: Model(one, self.device, threads, self.lanes, wrap) for name, one in self.bundles.items()}
+        )
 
     def load(self, prefix: str = "") -> None:
         """Side by side, rather than each when it is first used."""

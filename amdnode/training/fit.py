@@ -1,7 +1,6 @@
 """The training loop. It resumes from its checkpoint, and draws the same examples as an unbroken run would."""
 
 import copy
-import math
 import os
 import time
 from collections import defaultdict
@@ -10,13 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from monai.losses import DiceLoss
+from monai.optimizers import WarmupCosineSchedule
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import DataLoader, Dataset
 
-from amdnode.domain.arrays import Floats, to_batch
+from amdnode.domain.arrays import INPUT_MEAN, INPUT_SCALE, Floats, Pixels
 from amdnode.nets.architectures import Net, build
 from amdnode.nets.eager import read_weights
 from amdnode.support.errors import UserError
@@ -24,6 +26,7 @@ from amdnode.training.task import Task
 
 _CHECKPOINT_SECONDS = 60
 _MOST_LOADERS = 8
+_WARM_UP_SHARE = 0.04
 _TUNING_BATCH = 8
 _LINE_WEIGHT, _DRIFT_WEIGHT = 3, 1
 _DICE = DiceLoss(batch=True, smooth_nr=1, smooth_dr=1)
@@ -43,34 +46,41 @@ class Schedule:
         return cls(steps or task.steps, task.batch_size, task.learning_rate)
 
 
-class _Batches(Dataset[tuple[Floats, Floats]]):
+class _Batches(Dataset[tuple[Pixels, Floats]]):
     """Each step's examples depend on its number alone."""
 
     def __init__(self, task: Task, size: int) -> None:
         self._task, self._size = task, size
 
-    def __getitem__(self, step: int) -> tuple[Floats, Floats]:
+    def __getitem__(self, step: int) -> tuple[Pixels, Floats]:
         rng = np.random.default_rng(step)
         examples = [self._task.draw(rng) for _ in range(self._size)]
-        return to_batch([one.image for one in examples]), np.stack([one.target for one in examples])
+        return np.stack([np.atleast_3d(one.image) for one in examples]), np.stack([one.target for one in examples])
 
 
 def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int], None]) -> Net:
     """The trained network, from the task's start or else from ImageNet. `report` is given the steps done."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = training_device()
     torch.manual_seed(0)
     net = _at_start(task).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     inherited = task.start and {*task.start.metadata.outputs} & {*task.outputs}
     teacher = copy.deepcopy(net).eval() if inherited and not schedule.only else None
-    optimiser = torch.optim.AdamW(_groups(net, task, schedule), weight_decay=0 if task.start else 0.02)
-    done = _resume(checkpoint, net, optimiser, schedule.steps) if checkpoint.exists() else 0
-    learning = torch.tensor([name in (schedule.only or task.outputs) for name in task.outputs], device=device)
+    decay = 0 if task.start else task.weight_decay
+    optimiser = torch.optim.AdamW(_groups(net, task, schedule), weight_decay=decay, fused=device.type == "cuda")
+    pace = WarmupCosineSchedule(
+        optimiser, round(_WARM_UP_SHARE * schedule.steps), schedule.steps, warmup_multiplier=0.02
+    )
+    parts: dict[str, Any] = {"net": net, "optimiser": optimiser}
+    if span := not task.start and task.averaged_share * schedule.steps:
+        parts["average"] = AveragedModel(net, multi_avg_fn=get_ema_multi_avg_fn(span / (span + 1)), use_buffers=True)
+    done = _resume(checkpoint, parts, schedule.steps) if checkpoint.exists() else 0
+    fixed = torch.tensor([name not in (schedule.only or task.outputs) for name in task.outputs], device=device)
     net.train(not task.start)  # a site's few images would spoil the statistics that the layers are normalised by
     saved = time.monotonic()
-    for step, (images, targets) in enumerate(_loader(task, schedule, done, device), done):
+    for step, (pixels, targets) in enumerate(_loader(task, schedule, done, device), done):
         torch.manual_seed(step)
-        images, targets = images.to(device, memory_format=torch.channels_last), targets.to(device)
-        targets[:, ~learning] = torch.nan
+        images, targets = to_input(pixels, device), targets.to(device, non_blocking=True)
+        targets.masked_fill_(fixed.view(-1, *[1] * (targets.ndim - 2)), torch.nan)
         logits = _logits(net, images)
         loss = _loss(task, logits, targets)
         if teacher:
@@ -78,35 +88,59 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
         optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(net.parameters(), 2)
-        for group in optimiser.param_groups:
-            group["lr"] = group["rate_factor"] * schedule.learning_rate * _pace((step + 0.5) / schedule.steps)
+        for group, rate in zip(optimiser.param_groups, pace.base_lrs, strict=True):
+            group["lr"] = rate * pace.lr_lambda(step)
         optimiser.step()
+        if span:
+            parts["average"].update_parameters(net)
         if time.monotonic() > saved + _CHECKPOINT_SECONDS or step + 1 == schedule.steps:
-            state = {"net": net.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1}
+            state = {name: part.state_dict() for name, part in parts.items()} | {"done": step + 1}
             torch.save(state, checkpoint.with_suffix(".partial"))
             checkpoint.with_suffix(".partial").replace(checkpoint)
             saved = time.monotonic()
         report(step + 1)
-    return net.cpu().eval()
+    return (parts["average"].module if span else net).cpu().eval()
+
+
+def training_device() -> torch.device:
+    torch.backends.cudnn.benchmark = True
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def to_input(pixels: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """As `to_batch`, but on the device: a quarter as many bytes must travel there."""
+    return (pixels.to(device, non_blocking=True).permute(0, 3, 1, 2) - INPUT_MEAN) / INPUT_SCALE
 
 
 def _groups(net: Net, task: Task, schedule: Schedule) -> list[dict[str, Any]]:
-    rate_factors, groups = task.tuning.rate_factor if task.start else {}, defaultdict(list)
+    factors, groups = task.tuning.rate_factor if task.start else {}, defaultdict(list)
     for name, parameter in net.named_parameters():
-        rate_factor = next((rate_factor for part, rate_factor in rate_factors.items() if name.startswith(part)), 1)
-        parameter.requires_grad &= rate_factor > 0 and (not schedule.only or name.startswith("net._fc"))
-        groups[rate_factor].append(parameter)
-    return [{"params": parameters, "rate_factor": rate_factor} for rate_factor, parameters in groups.items()]
+        factor = next((factor for part, factor in factors.items() if name.startswith(part)), 1)
+        parameter.requires_grad &= factor > 0 and (not schedule.only or name.startswith("net._fc"))
+        groups[factor].append(parameter)
+    return [{"params": parameters, "lr": factor * schedule.learning_rate} for factor, parameters in groups.items()]
 
 
-def _loader(task: Task, schedule: Schedule, done: int, device: torch.device) -> DataLoader[tuple[Floats, Floats]]:
+def _loader(task: Task, schedule: Schedule, done: int, device: torch.device) -> DataLoader[tuple[Pixels, Floats]]:
     """A GPU needs several cores to keep it fed; on a processor the network wants them all."""
     workers = min(len(os.sched_getaffinity(0)) - 1, _MOST_LOADERS) if device.type == "cuda" else 0
     task.draw(np.random.default_rng(0))  # sorts the rows into groups once, and not in each process
     batches, steps = _Batches(task, schedule.batch_size), range(done, schedule.steps)
+    if not workers:
+        return DataLoader(batches, None, sampler=steps)
     return DataLoader(
-        batches, None, sampler=steps, num_workers=workers, multiprocessing_context=(workers and "spawn") or None
+        batches,
+        None,
+        sampler=steps,
+        num_workers=workers,
+        multiprocessing_context="spawn",
+        worker_init_fn=_one_thread,
+        pin_memory=True,
     )
+
+
+def _one_thread(_worker: int) -> None:
+    cv2.setNumThreads(1)
 
 
 def _logits(net: Net, images: torch.Tensor) -> torch.Tensor:
@@ -156,7 +190,7 @@ def line_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 def _at_start(task: Task) -> Net:
     """A bundle's outputs are matched by name, and new ones start untrained."""
     start = task.start
-    net = build(task.name, task.input_shape[0], len(task.outputs), task.attention)
+    net = build(task.network_def)
     if not start:
         net.load_imagenet()
         return net
@@ -171,18 +205,13 @@ def _at_start(task: Task) -> Net:
     return net
 
 
-def _resume(checkpoint: Path, net: nn.Module, optimiser: torch.optim.Optimizer, steps: int) -> int:
+def _resume(checkpoint: Path, parts: dict[str, Any], steps: int) -> int:
     state = torch.load(checkpoint, map_location="cpu", weights_only=True)
     if state["done"] > steps:
         raise UserError(f"{checkpoint} is already at step {state['done']}. Raise --steps, or delete it to start anew.")
-    net.load_state_dict(state["net"])
-    optimiser.load_state_dict(state["optimiser"])
+    for name, part in parts.items():
+        part.load_state_dict(state[name])
     return int(state["done"])
-
-
-def _pace(progress: float) -> float:
-    """A short warm-up, then a cosine down to nothing."""
-    return min(progress / 0.04, (1 + math.cos(math.pi * progress)) / 2)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

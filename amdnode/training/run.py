@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from amdnode.dataset.tables import Corpus
-from amdnode.nets.bundle import SITE, Bundle, Metadata, read_bundle, shipped_models
+from amdnode.nets.bundle import SITE, Bundle, read_bundle, shipped_models
+from amdnode.nets.metadata import Metadata
 from amdnode.training.export.bundle import Track, export
 from amdnode.training.fit import Schedule, fit
 from amdnode.training.recipes import TASKS
@@ -74,5 +75,13 @@ def _fingerprint(task: Task, schedule: Schedule) -> str:
     """A checkpoint resumes only the run that wrote it."""
     rows = [*task.corpus.photos, *task.corpus.scans]
     masks = [row.mask.stat().st_mtime_ns for row in rows if row.mask and row.mask.exists()]
-    facts = (rows, masks, task.outputs, task.start and task.start.identity, schedule.only)
+    facts = (
+        rows,
+        masks,
+        task.outputs,
+        task.network_def,
+        task.input_shape,
+        task.start and task.start.identity,
+        schedule.only,
+    )
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from amdnode.dataset.tables import AnyRow, Corpus
 from amdnode.domain.arrays import Floats, Pixels
-from amdnode.nets.bundle import AddedLesion, Attention, Bundle, read_bundle
+from amdnode.nets.bundle import Bundle, read_bundle
 from amdnode.nets.device import choose_device
 from amdnode.nets.engine import Model
+from amdnode.nets.metadata import CLASSIFIER, AddedLesion, NetworkDef
 from amdnode.support.errors import UserError
 
 UNKNOWN = float("nan")
@@ -58,26 +59,44 @@ class Tuning:
 class Task(ABC):
     name: ClassVar[str]
     outputs: tuple[str, ...]
-    input_shape: ClassVar[tuple[int, int, int]]
+    input_shape: tuple[int, int, int]
+    network: NetworkDef = NetworkDef.of(CLASSIFIER)  # its channels follow from the two above
+    background_kept: float = 0  # see fundus.field.enhance
     steps: ClassVar[int]
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]
+    weight_decay: ClassVar[float] = 0.02
+    averaged_share: ClassVar[float] = 0  # if given, the weights are a moving average over about this share of the steps
     tuning: ClassVar[Tuning] = Tuning(
         400, 1e-4, {"encoder.conv1": 0, "encoder.bn1": 0, "encoder.layer1": 0, "steps": 10, "head": 10, "net._fc": 10}
     )
     goals: ClassVar[dict[str, OperatingTarget]] = {}  # empty for a segmenter
-    mirror_signs: ClassVar[tuple[int, ...]] = ()  # see the bundle's metadata
-    attention: ClassVar[Attention] = "gates"
+    mirror_signs: tuple[int, ...] = ()  # see the bundle's metadata
     lines: ClassVar[int] = 0  # this many of a segmenter's first outputs are lines: one row in each column, or none
     emphasis: ClassVar[dict[str, float]] = {}  # for outputs so rare that "never" would be the easiest answer
 
     def __init__(self, corpus: Corpus, cache: Path, bundles: Sequence[Path] = (), start: Bundle | None = None) -> None:
         """`bundles` are the folders to search for models that label or calibrate this one. `start` is fine-tuned."""
         self.start = start
-        self.corpus = corpus
+        self.corpus = corpus.reliable()
         self.bundles = bundles
         self._cache = cache
         self._models: dict[str, Model] = {}
+        if start:  # it stays the network that it is
+            metadata = start.metadata
+            self.network, self.input_shape = start.network, metadata.input_shape
+            self.background_kept = metadata.background_kept
+            if self.goals:
+                self.outputs, self.mirror_signs = metadata.outputs, metadata.mirror_signs
+
+    @property
+    def network_def(self) -> NetworkDef:
+        return self.network.with_channels(self.input_shape[0], len(self.outputs))
+
+    @property
+    def teachers(self) -> dict[str, str]:
+        """The other bundles that have labelled examples for it."""
+        return {name: model.bundle.identity for name, model in self._models.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_models": {}}  # each process loads its own
@@ -104,11 +123,11 @@ class Task(ABC):
         return {}
 
     def cached(self, prepare: Callable[[AnyRow], NDArray[Any]], row: AnyRow, version: str = "") -> NDArray[Any]:
-        """`prepare(row)`, computed once for each state of the row, its files and `version`."""
+        """`prepare(row)`, computed once for each state of the row, its files, the network's input and `version`."""
         files = [value for _, value in row if isinstance(value, Path)]
         if missing := [file for file in files if not file.exists()]:
             raise UserError(f"{missing[0]} is named in the table but missing. Training needs the whole folder.")
-        state = f"{row!r}{[file.stat().st_mtime_ns for file in files]}{version}"
+        state = f"{row!r}{[file.stat().st_mtime_ns for file in files]}{self.input_shape}{self.background_kept}{version}"
         path = self._cache / prepare.__name__.strip("_") / f"{hashlib.sha256(state.encode()).hexdigest()[:24]}.npy"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

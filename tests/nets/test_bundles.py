@@ -1,5 +1,6 @@
 """The shipped bundles: whole, equal to their MONAI networks, and silent on the network."""
 
+import json
 import re
 import shutil
 import sys
@@ -8,6 +9,8 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
+from monai.bundle import verify_net_in_out
+from monai.bundle.utils import DEFAULT_METADATA
 
 from amdnode.domain.arrays import resize
 from amdnode.fundus.field import enhance, view_of
@@ -127,3 +130,23 @@ print(len(list(concurrent.futures.ThreadPoolExecutor(32).map(first_use, range(32
 """
     # Unguarded, about one process in four hangs.
     assert [run(sys.executable, "-c", script, timeout=60).stdout for _ in range(10)] == ["32\n"] * 10
+
+
+@pytest.mark.parametrize("name", bundle.NAMES)
+def test_monai_builds_each_network_from_its_bundle_and_finds_the_stated_format(name):
+    folder = bundle.shipped_models() / name
+    files = {"meta_file": str(folder / bundle.METADATA), "config_file": str(folder / bundle.INFERENCE)}
+    verify_net_in_out("network_def", device="cpu", **files)
+    assert json.loads((folder / bundle.METADATA).read_text()).keys() >= DEFAULT_METADATA.keys() - {"changelog"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"_target_": "os.system"}, {"blocks": "$print(1)"}, {"blocks": {"_target_": "print"}}, {"_mode_": "debug"}],
+)
+def test_a_bundle_cannot_bring_code(tmp_path, change):
+    folder = shutil.copytree(bundle.shipped_models() / "fundus-segment", tmp_path / "copy")
+    config = json.loads((folder / bundle.INFERENCE).read_text())
+    (folder / bundle.INFERENCE).write_text(json.dumps({"network_def": config["network_def"] | change}))
+    with pytest.raises(UserError, match="is damaged"):
+        bundle.read_bundle(folder)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from importlib.metadata import version
+from inspect import getdoc, getmodule
 from itertools import compress
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -15,9 +17,10 @@ from amdnode import __version__
 from amdnode.domain.arrays import Floats
 from amdnode.evaluation.metrics import auc
 from amdnode.nets.architectures import Net
-from amdnode.nets.bundle import METADATA, ONNX, WEIGHTS, Calibration, Metadata, checksum, write_metadata
+from amdnode.nets.bundle import METADATA, ONNX, WEIGHTS, checksum, write_configs
 from amdnode.nets.compiled import Compiled
 from amdnode.nets.engine import Model, run_network
+from amdnode.nets.metadata import Calibration, DataFormat, Metadata
 from amdnode.oct.layers import find_lines
 from amdnode.support.errors import UserError
 from amdnode.training.export.calibrate import calibrate
@@ -52,17 +55,30 @@ def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], fo
     metadata = Metadata(
         name=task.name,
         version=__version__,
-        input_shape=task.input_shape,
-        outputs=task.outputs,
+        **described(task),
         site_lesions=task.site_lesions(),
         mirror_signs=task.mirror_signs,
         calibration=calibration,
         sha256={name: checksum(folder / name) for name in (ONNX, WEIGHTS)},
-        recipe=asdict(schedule) | ({"start": task.start.identity} if task.start else {}),
+        recipe=asdict(schedule) | ({"start": task.start.identity} if task.start else {}) | task.teachers,
         validation=validation,
     )
-    write_metadata(folder, metadata)
+    write_configs(folder, metadata, task.network_def)
     return metadata
+
+
+def described(task: Task) -> dict[str, Any]:
+    """The keys that MONAI asks of a bundle's metadata."""
+    return {
+        "task": f"{'Classification' if task.goals else 'Segmentation'} of {', '.join(task.outputs)}",
+        "description": getdoc(getmodule(task)),
+        "monai_version": version("monai"),
+        "pytorch_version": version("torch").partition("+")[0],
+        "numpy_version": version("numpy"),
+        "required_packages_version": {"amdnode": __version__, "safetensors": version("safetensors")},
+        "network_data_format": DataFormat.of(task.input_shape, task.outputs, maps=not task.goals),
+        "background_kept": task.background_kept,
+    }
 
 
 def _calibrated(

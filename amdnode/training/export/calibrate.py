@@ -5,7 +5,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from amdnode.domain.arrays import Floats, Mask
-from amdnode.nets.bundle import Calibration
+from amdnode.nets.metadata import Calibration
 from amdnode.training.task import OperatingTarget, TooFewLabels
 
 ENOUGH_SICK = 30  # fewer cannot show that a higher threshold is safe

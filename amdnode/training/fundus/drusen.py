@@ -6,15 +6,15 @@ from numpy.random import Generator
 from skimage.measure import label, regionprops
 
 from amdnode.domain.arrays import Mask, Pixels
-from amdnode.fundus.field import COARSE_SIDE
 from amdnode.training.augment import to_pixels
 
-_LARGEST_CANDIDATE_PX = 700  # in the coarse view; anything larger may be the disc, a reflex or atrophy
+VIEW_SIDE = 768  # of the view that the sizes here are for
+_LARGEST_CANDIDATE_PX = 700  # anything larger may be the disc, a reflex or atrophy
 
 
 def yellow_spots(enhanced: Pixels) -> tuple[Mask, Mask]:
     """In an enhanced view: the compact spots that are plainly yellow, and all that is bright enough to be a druse."""
-    scale = len(enhanced) / COARSE_SIDE
+    scale = len(enhanced) / VIEW_SIDE
     excess = cv2.GaussianBlur(enhanced, (0, 0), scale).astype(np.int16) - cv2.medianBlur(
         enhanced, int(20 * scale) * 2 + 1
     )

@@ -10,14 +10,14 @@ from numpy.random import Generator
 
 from amdnode.dataset.tables import PhotoRow
 from amdnode.domain.arrays import Floats, Pixels, resize
-from amdnode.fundus.field import COARSE_SIDE, FINE_SIDE, enhance, find_field
+from amdnode.fundus.field import enhance, find_field, fine_side
+from amdnode.nets.metadata import UNET, NetworkDef
 from amdnode.support.errors import UserError
 from amdnode.support.pictures import read_picture
 from amdnode.training import augment
 from amdnode.training.task import Example, Task
 
 _PATCH = (192, 192)
-_TOO_LOOSE = ("diaretdb1",)  # regions rather than outlines
 _MOST_UNOUTLINED = 400
 
 
@@ -27,7 +27,8 @@ def thinned(rows: list[PhotoRow]) -> list[PhotoRow]:
 
 
 class OutlineTask(Task):
-    input_shape = (3, COARSE_SIDE, COARSE_SIDE)
+    input_shape = (3, 768, 768)
+    network = NetworkDef.of(UNET, blocks=[1, 2, 1], attention="gates")
     values: tuple[int, ...]  # each output's value in the folder's masks
 
     @property
@@ -39,13 +40,17 @@ class OutlineTask(Task):
     def labelled_view(self, row: PhotoRow) -> tuple[Pixels, Pixels]:
         """The enhanced view, and a plane of label codes for each output."""
 
-    @cached_property
-    def photos(self) -> list[PhotoRow]:
-        return [row for row in self.corpus.photos if row.dataset not in _TOO_LOOSE]
+    @property
+    def coarse_side(self) -> int:
+        return self.input_shape[1]
+
+    @property
+    def fine_side(self) -> int:
+        return fine_side(self.coarse_side)
 
     @cached_property
     def outlined(self) -> list[PhotoRow]:
-        return [row for row in self.photos if row.mask and {*row.mask_values} & {*self.values}]
+        return [row for row in self.corpus.photos if row.mask and {*row.mask_values} & {*self.values}]
 
     @property
     def has_labels(self) -> bool:
@@ -55,7 +60,7 @@ class OutlineTask(Task):
         """The mask's codes, and otherwise zero for the outputs that are known to be `absent`."""
         photograph = read_picture(row.image, colour=True)
         field = find_field(photograph)
-        side = FINE_SIDE if field.diameter_px > COARSE_SIDE else COARSE_SIDE
+        side = self.fine_side if field.diameter_px > self.coarse_side else self.coarse_side
         codes = np.full((len(self.values), side, side), 255, np.uint8)
         codes[list(absent)] = 0
         if row.mask:
@@ -70,12 +75,14 @@ class OutlineTask(Task):
     def draw(self, rng: Generator) -> Example:
         row = self.pick(rng, *self.groups)
         image, codes = self.sample(row)
-        fine = len(image) == FINE_SIDE and rng.random() < 0.65
-        zoom = (FINE_SIDE if fine else COARSE_SIDE) / len(image) * np.exp(rng.normal(0, 0.13))
+        fine = len(image) == self.fine_side and rng.random() < 0.65
+        zoom = (self.fine_side if fine else self.coarse_side) / len(image) * np.exp(rng.normal(0, 0.13))
         zooms = zoom * np.array([rng.choice([-1, 1]), 1])
         matrix = augment.placement(tuple(self.centre(row, zoom, rng)), _PATCH, tuple(zooms), rng.uniform(0, 360))
         patch, target = self.changed(row, *augment.cut_patch(image, codes, matrix, _PATCH), rng)
-        if not fine and len(image) == FINE_SIDE and rng.random() < 0.5:  # as a small, compressed photograph shows it
+        if (
+            not fine and len(image) == self.fine_side and rng.random() < 0.5
+        ):  # as a small, compressed photograph shows it
             small = round(_PATCH[0] * rng.uniform(0.55, 0.9))
             patch = resize(augment.recompress(resize(patch, small, small), int(rng.integers(40, 90))), *_PATCH)
         return Example(augment.vary_contrast(patch, rng), target)

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from amdnode.dataset.tables import PhotoRow, Row
 from amdnode.domain.arrays import Floats, Pixels, resize
-from amdnode.fundus.field import QUALITY_SIDE, find_field, view_of
+from amdnode.fundus.field import find_field, view_of
 from amdnode.fundus.quality import FAULTS
 from amdnode.support.pictures import read_picture
 from amdnode.training import augment
@@ -68,7 +68,7 @@ class FundusQuality(Task):
         "left": OperatingTarget(0.997, 0.997),
     }
     outputs = tuple(goals)
-    input_shape = (3, QUALITY_SIDE, QUALITY_SIDE)
+    input_shape = (3, 256, 256)
     mirror_signs = tuple(-1 if name == "left" else 1 for name in outputs)
     steps, batch_size, learning_rate = 420, 16, 6e-4
 
@@ -110,17 +110,17 @@ class FundusQuality(Task):
         view = augment.warp(example.image, matrix, _SHAPE) * np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.1, 3))
         target = example.target.copy()
         target[-1] = 1 - target[-1] if mirrored else target[-1]
-        return Example(resize(augment.to_pixels(view), QUALITY_SIDE, QUALITY_SIDE), target)
+        return Example(resize(augment.to_pixels(view), *self.input_shape[1:]), target)
 
     def held_out(self) -> Iterator[Example]:
         rng = np.random.default_rng(0)
         for _ in range(min(1500, 2 * len(self.corpus.photos))):
             example = self._changed(*self.pick(rng, *self._groups), rng)
-            yield Example(resize(example.image, QUALITY_SIDE, QUALITY_SIDE), example.target)
+            yield Example(resize(example.image, *self.input_shape[1:]), example.target)
 
     def _changed(self, row: PhotoRow, change: str, rng: Generator) -> Example:
         view = self.cached(_fundus_quality_view, row)
-        left = row.eye == "L" if row.eye and row.dataset != "eyepacs" else None  # some of its images are inverted
+        left = row.eye == "L" if row.eye else None
         if change == "impostor":
             return Example(self._impostor(view, rng), self.labels(not_fundus=1, anterior=0))
         if change == "spoilt":

@@ -24,7 +24,7 @@ class FundusSegment(OutlineTask):
 
     @cached_property
     def groups(self) -> list[tuple[float, list[PhotoRow]]]:
-        photos = self.photos
+        photos = self.corpus.photos
         diabetic = [row for row in self.outlined if set(row.mask_values) & set(self.values[:_DRUSEN])]
         no_retinopathy = [row for row in photos if row.dr == 0 and row.keywords is None and row.quality != "reject"]
         diseased = [row for row in photos if (row.dr or 0) >= 2 and row.amd in (None, "none") and not row.fovea]

@@ -9,7 +9,8 @@ from numpy.random import Generator
 
 from amdnode.dataset.tables import VALIDATION_ONE_IN, Corpus, PhotoRow
 from amdnode.domain.arrays import Floats, Pixels
-from amdnode.nets.bundle import SITE, AddedLesion, Bundle
+from amdnode.nets.bundle import SITE, Bundle
+from amdnode.nets.metadata import AddedLesion
 from amdnode.support.errors import UserError
 from amdnode.support.pictures import read_picture
 from amdnode.training.fundus.outlines import OutlineTask, thinned
@@ -57,7 +58,7 @@ class FundusSite(OutlineTask):
         return [
             *((0.5 / len(showing), rows) for rows in showing),
             (0.3, [row for row in self.outlined if not len(self.spots(row))]),
-            (0.2, thinned([row for row in self.photos if row.is_normal])),
+            (0.2, thinned([row for row in self.corpus.photos if row.is_normal])),
         ]
 
     def site_lesions(self) -> dict[str, AddedLesion]:

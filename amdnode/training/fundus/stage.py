@@ -12,16 +12,17 @@ from amdnode.domain.arrays import Floats, Pixels, resize
 from amdnode.domain.images import Photograph, Refusal
 from amdnode.domain.lesions import DIABETIC
 from amdnode.fundus.detection import detect
-from amdnode.fundus.field import COARSE_SIDE, STAGE_SIDE, enhance, view_of
+from amdnode.fundus.field import enhance, view_of
 from amdnode.fundus.measurements import LOADS, lesion_load
 from amdnode.support.pictures import read_picture
 from amdnode.training.augment import placement, recompress, to_pixels, vary_contrast, warp
-from amdnode.training.fundus.drusen import paint_drusen
+from amdnode.training.fundus.drusen import VIEW_SIDE, paint_drusen
 from amdnode.training.task import Example, OperatingTarget, Task
 
 # Drusen without a diagnosis lean towards AMD, and an eye graded for diabetes alone seldom has it. A label between 0
 # and 1 is trained on, but never validated against.
 _AMD = {None: 0.04, "none": 0, "drusen": 0.7, "dry": 1, "wet": 1, "unspecified": 1}
+STAGE_SIDE = 448
 _DIABETIC = tuple(lesion.name for lesion in DIABETIC)
 _DETECTORS = ("fundus-quality", "fundus-landmarks", "fundus-segment")
 
@@ -32,7 +33,7 @@ def _fundus_stage_view(row: PhotoRow) -> Pixels:
 
 def _with_painted_drusen(view: Pixels, rng: Generator) -> Pixels:
     macula = (slice(STAGE_SIDE // 3, 2 * STAGE_SIDE // 3),) * 2
-    side = COARSE_SIDE // 3
+    side = VIEW_SIDE // 3
     enlarged = resize(view[macula], side, side)
     glow = paint_drusen(enlarged, rng, fewest=10)[0].astype(np.float32) - enlarged
     painted = view.copy()

@@ -11,6 +11,7 @@ from scipy import ndimage
 from amdnode.dataset.tables import ScanRow
 from amdnode.domain.arrays import Floats
 from amdnode.domain.lesions import FLUIDS
+from amdnode.nets.metadata import UNET, NetworkDef
 from amdnode.oct.layers import LAYERS
 from amdnode.oct.standardise import SEGMENT_SHAPE
 from amdnode.training import augment
@@ -27,6 +28,7 @@ _LINE_SIGMA_PX = 0.9
 class OctSegment(OctTask):
     name = "oct-segment"
     outputs = (*LAYERS, *(lesion.name for lesion in FLUIDS))
+    network = NetworkDef.of(UNET, blocks=[1, 1, 1, 1], attention="gates")
     lines = len(LAYERS)
     input_shape = (1, *SEGMENT_SHAPE)
     steps, batch_size, learning_rate = 5000, 8, 1.6e-3
