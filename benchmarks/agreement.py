@@ -1,11 +1,14 @@
-"""What speed costs. Usage: python -m benchmarks.agreement REFERENCE/evaluation.json OTHER/evaluation.json
+"""What speed costs, for docs/performance.md. Usage: python -m benchmarks.agreement REFERENCE OTHER...
 
-The first is from `amdnode evaluate DATA --device reference --out REFERENCE`. The other may hold fewer datasets.
+Each is a folder that `amdnode evaluate --out` wrote, the first with `--device reference`. The others may hold fewer
+datasets, and each gets a column under its folder's name.
 """
 
 import json
 import sys
 from pathlib import Path
+
+from benchmarks.tables import write_table
 
 
 def compare(reference, other):
@@ -15,23 +18,27 @@ def compare(reference, other):
         [a["grades"].get(scale) == b["grades"].get(scale) for scale in a["grades"] | b["grades"]] for a, b in pairs
     ]
     same = {
-        "grades": [one for eye in grades for one in eye],
-        "eyes with every grade the same": list(map(all, grades)),
-        "referrals": [a["referral"] == b["referral"] for a, b in pairs],
+        "Grades that are the same": [one for eye in grades for one in eye],
+        "Eyes with every grade the same": list(map(all, grades)),
+        "Referrals that are the same": [a["referral"] == b["referral"] for a, b in pairs],
     }
-    for name, found in same.items():
-        yield f"{name}: {sum(found)} of {len(found)}, {sum(found) / len(found):.2%}"
-    for kind in ("_auc", "_dice"):
+    cells = {"Datasets": ", ".join(sorted({eye["dataset"] for eye in other["eyes"]}))}
+    cells |= {name: f"{sum(found) / len(found):.1%} of {len(found):,}" for name, found in same.items()}
+    for ending, words in (("_auc", "an AUC"), ("_dice", "a Dice coefficient")):
         falls = [
-            (before[name]["value"] - figure["value"], dataset, name)
+            before[name]["value"] - figure["value"]
             for dataset, figures in other["datasets"].items()
             if (before := reference["datasets"][dataset])["abstained"]["count"] == figures["abstained"]["count"]
             for name, figure in figures.items()
-            if kind in name and name in before
+            if ending in name and name in before
         ]
-        for fall, dataset, name in sorted(falls, reverse=True)[:3]:
-            yield f"{dataset}, {name}: falls by {fall:.4f} (of {len(falls)} such figures)"
+        cells[f"The largest fall of {words}"] = f"{max(0, *falls):.4f}" if falls else ""
+    return cells
 
 
 if __name__ == "__main__":
-    print(*compare(*(json.loads(Path(name).read_text()) for name in sys.argv[1:3])), sep="\n")
+    folders = [Path(name) for name in sys.argv[1:]]
+    reference, *others = (json.loads((folder / "evaluation.json").read_text()) for folder in folders)
+    columns = [compare(reference, other) for other in others]
+    rows = [(name, *(column[name] for column in columns)) for name in columns[0]]
+    write_table("performance.md", "agreement", ("", *(folder.name for folder in folders[1:])), rows)

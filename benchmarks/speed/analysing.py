@@ -110,7 +110,7 @@ def beside_monai(studies):
 
 
 def small_study(studies):
-    images = studies.photographs("deepdrid", 1)
+    images = studies.photographs("odir", 1)
     with served() as node:
         yield row("One 512-pixel photograph: serve", node.median(images))
     yield row("One 512-pixel photograph: analyze, with start-up", analyzed(images, "cpu"))
@@ -118,7 +118,7 @@ def small_study(studies):
 
 def sizing(studies):
     """A queue of studies, one behind the other."""
-    small, large = studies.photographs("deepdrid", 4), studies.photographs("idrid-grades", 4)
+    small, large = studies.photographs("odir", 4), studies.photographs("idrid-grades", 4)
     works = {
         "Four 512-pixel photographs": (small, 6),
         "Four 12-megapixel photographs": (large, 4),
@@ -128,4 +128,4 @@ def sizing(studies):
     with served() as node:
         node.seconds(small + large + studies.volume(49))
         for name, (images, count) in works.items():
-            yield row(f"Sizing: {name}", 3600 * count / node.seconds(*[images] * count), unit="an hour")
+            yield row(name, 3600 * count / node.seconds(*[images] * count), unit="an hour")

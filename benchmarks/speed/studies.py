@@ -1,4 +1,4 @@
-"""The studies that are timed: real pixels from a labelled folder's test split, wrapped as DICOM."""
+"""The studies that are timed: real pixels from the labelled folder of public images, wrapped as DICOM."""
 
 from functools import cached_property
 
@@ -14,7 +14,7 @@ _BONN_MM = (4.29, 496 * 0.003872, 512 * 0.011182)  # across the B-scans, deep, w
 
 class Studies:
     def __init__(self, data):
-        self._corpus = read_corpus(data).select("test")
+        self._corpus = read_corpus(data)
 
     def photographs(self, dataset, count):
         rows = [row for row in self._corpus.photos if row.dataset == dataset and row.image.exists()][:count]

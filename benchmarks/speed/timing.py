@@ -1,11 +1,15 @@
 """What every timing shares."""
 
+import os
+import platform
+import re
 import time
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 REPEATS = 3
+HEADER = ("Work", "amdnode", "Against", "Ratio")
 
 
 @contextmanager
@@ -21,9 +25,14 @@ def timed(work, *arguments, **options):
 
 
 def row(work, ours, against="", theirs=None, unit="s"):
-    """A line of a Markdown table. The ratio is how many times as much the other took."""
-    other = f"{against}: {_rounded(theirs)} {unit} | {_rounded(theirs / ours)}" if theirs else " | "
-    return f"| {work} | {_rounded(ours)} {unit} | {other} |"
+    """The cells under HEADER. The ratio is how many times as much the other took."""
+    other = (f"{against}: {_rounded(theirs)} {unit}", _rounded(theirs / ours)) if theirs else ("", "")
+    return work, f"{_rounded(ours)} {unit}", *other
+
+
+def hardware():
+    processor = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return f"On {len(os.sched_getaffinity(0))} cores of {processor[1] if processor else platform.machine()}."
 
 
 def _rounded(value):
