@@ -10,9 +10,9 @@ import cv2
 from pydicom.misc import is_dicom
 
 from amdnode.domain.images import OctScan, Photograph
+from amdnode.ingest.colours import is_grey
 from amdnode.ingest.folders import files_under
 from amdnode.ingest.header import Instance, Unidentifiable, identify, text
-from amdnode.ingest.pixels import is_grey
 from amdnode.ingest.study import Acquisition, StudyReader
 from amdnode.support.errors import UserError
 from amdnode.support.pictures import SUFFIXES, read_picture

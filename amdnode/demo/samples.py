@@ -8,8 +8,8 @@ from pydicom.misc import is_dicom
 from skimage import data
 
 from amdnode.demo import dicom, phantom
+from amdnode.ingest.colours import is_grey
 from amdnode.ingest.header import Unidentifiable, identify
-from amdnode.ingest.pixels import is_grey
 from amdnode.support.errors import UserError
 from amdnode.support.pictures import read_picture
 

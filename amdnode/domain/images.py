@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # the ledger's commands need these names, and should start wi
 
 Laterality: TypeAlias = Literal["R", "L"]
 EYE_NAMES: dict[Laterality | None, str] = {"R": "right eye", "L": "left eye", None: "eye of unknown side"}
+OUTER_EYE = "photograph of the outer eye; only colour fundus photographs are graded"
 
 
 class Kind(Enum):

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from amdnode.domain.images import Bearing, Refusal
 
 MISSING = "the file is missing or cannot be read from the disk; send the image again"
@@ -50,7 +48,7 @@ def declining(reason: str, needs_bytes: int = 0) -> Iterator[None]:
             raise
         if is_unreadable(error):
             raise Refusal(MISSING, Bearing.LOST) from error
-        np.empty(needs_bytes, np.uint8)
+        bytes(needs_bytes)  # raises MemoryError
         raise Refusal(reason, Bearing.LOST) from error
 
 

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import cache
 from io import BytesIO
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydicom import Dataset
 from pydicom.datadict import dictionary_VR
@@ -20,6 +20,10 @@ from pydicom.uid import UID
 
 from amdnode.domain.images import Laterality
 from amdnode.domain.visits import Patient
+from amdnode.ingest.faults import is_machine_fault, is_unreadable
+
+if TYPE_CHECKING:
+    from amdnode.domain.arrays import Pixels
 
 Head: TypeAlias = tuple[bytes, UID]  # the first bytes of a data set, and its transfer syntax
 MANUFACTURER = "amdnode"
@@ -27,6 +31,11 @@ _LAST_IDENTITY_TAG = 0x00200062  # Image Laterality
 _RESULT_MODALITIES = ("SEG", "SR", "DOC", "OT")
 _PLAIN = re.compile(rb"([\w .,^/:-]*)\0?")  # one value, and the same in every character set
 _UIDS = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
+# Converters write the day of conversion as the later ones.
+_MOMENTS = ("Acquisition", "Study", "Series", "Content")
+_TIME_ZONES = timedelta(hours=26)
+_EARLIEST_DAY = date(1981, 1, 1)  # a clock that has lost its setting starts before this, or on the day below
+_RESET_DAY = date(2000, 1, 1)
 
 
 class Unidentifiable(Exception):
@@ -39,6 +48,8 @@ class Instance:
 
     path: Path
     header: Dataset
+    # For what is no DICOM file, such as a picture or a dataset in memory. The header is then whole.
+    read_frames: "Callable[[], list[Pixels]] | None" = None
 
     @property
     def uid(self) -> str:
@@ -73,10 +84,29 @@ class Instance:
 
     @property
     def taken(self) -> datetime | None:
-        when = day(self.header, "StudyDate") or day(self.header, "ContentDate")
-        clock = re.match(r"([01]\d|2[0-3]):?([0-5]\d)?:?([0-5]\d)?", text(self.header, "StudyTime"))
-        hour, minute, second = map(int, clock.groups("0")) if clock else (0, 0, 0)
-        return datetime.combine(when, time(hour, minute, second)) if when else None
+        """When the image was made, by the first of its dates that can be true."""
+        earliest = max(day(self.header, "PatientBirthDate") or _EARLIEST_DAY, _EARLIEST_DAY)
+        believable = (
+            moment
+            for moment in self._stated_moments()
+            if earliest <= moment.date() != _RESET_DAY and moment <= datetime.now() + _TIME_ZONES
+        )
+        return next(believable, None)
+
+    @property
+    def clock_is_wrong(self) -> bool:
+        """Whether it is dated, but only in the future or before the patient or the device existed."""
+        return self.taken is None and any(self._stated_moments())
+
+    def _stated_moments(self) -> Iterator[datetime]:
+        stamp = text(self.header, "AcquisitionDateTime")
+        stated = [(stamp[:8], stamp[8:])]
+        stated += [(text(self.header, f"{name}Date"), text(self.header, f"{name}Time")) for name in _MOMENTS]
+        for written_day, written_time in stated:
+            if when := _parse_day(written_day):
+                clock = re.match(r"([01]\d|2[0-3]):?([0-5]\d)?:?([0-5]\d)?", written_time)
+                hour, minute, second = map(int, clock.groups("0")) if clock else (0, 0, 0)
+                yield datetime.combine(when, time(hour, minute, second))
 
     @property
     def is_own_result(self) -> bool:
@@ -96,7 +126,7 @@ class Instance:
 
     @property
     def age_years(self) -> int | None:
-        born, seen = day(self.header, "PatientBirthDate"), day(self.header, "StudyDate") or date.today()
+        born, seen = day(self.header, "PatientBirthDate"), (self.taken or datetime.now()).date()
         if born and born < seen:
             return seen.year - born.year - ((seen.month, seen.day) < (born.month, born.day))
         stated = re.fullmatch(r"(\d{1,3})Y", text(self.header, "PatientAge"))
@@ -118,6 +148,9 @@ class Instance:
         return next(filter(None, (numbers(place, keyword, count) for place in places)), None)
 
 
+Source: TypeAlias = Path | Instance  # a DICOM file, or anything else with a header made for it
+
+
 def identify(path: Path, head: Head | None = None) -> Instance:
     """The start of the header alone, so that a file damaged further on can still be filed and declined."""
     try:
@@ -125,10 +158,19 @@ def identify(path: Path, head: Head | None = None) -> Instance:
             with path.open("rb") as file:
                 header = read_partial(file, _is_past_identity, defer_size=1 << 16)
     except Exception as error:  # pydicom raises many kinds of error on damaged input
-        raise Unidentifiable("it is not a readable DICOM file") from error
+        if is_machine_fault(error):
+            raise
+        problem = "it is missing or cannot be read" if is_unreadable(error) else "it is not a readable DICOM file"
+        raise Unidentifiable(problem) from error
+    return identified(Instance(path, header))
+
+
+def identified(instance: Instance) -> Instance:
+    """The same instance, if it has the UIDs by which it is filed."""
+    header = instance.header
     if faulty := [keyword for keyword in _UIDS if not (uid := text(header, keyword)) or "\\" in uid]:
         raise Unidentifiable(f"it has no single {faulty[0]}")
-    return Instance(path, header)
+    return instance
 
 
 def _from_head(start: bytes, syntax: UID) -> Dataset | None:
@@ -162,8 +204,12 @@ def numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | N
 
 
 def day(dataset: Dataset, keyword: str) -> date | None:
+    return _parse_day(text(dataset, keyword))
+
+
+def _parse_day(written: str) -> date | None:
     try:
-        return date.fromisoformat(text(dataset, keyword).replace(".", ""))
+        return date.fromisoformat(written.replace(".", ""))
     except ValueError:
         return None
 
@@ -182,6 +228,8 @@ def _described(keyword: str) -> tuple[BaseTag, bool]:
 def _values(dataset: Dataset, keyword: str) -> Any:
     try:
         element = dataset[_described(keyword)[0]]
+    except MemoryError:
+        raise
     except Exception:  # noqa: BLE001 - values are parsed on access, and a malformed one can raise anything
         return []
     return element.value if element.VR == "SQ" or element.VM > 1 else [element.value] * element.VM

@@ -9,7 +9,7 @@ from pydicom import Dataset, dcmread
 from pydicom.pixels.utils import iter_pixels
 
 from amdnode.domain.arrays import Mask
-from amdnode.domain.images import Refusal
+from amdnode.ingest.faults import declining
 from amdnode.ingest.header import Instance, items, numbers, text
 from amdnode.ingest.pixels import check_size
 
@@ -44,15 +44,11 @@ def _sources(seg: Dataset) -> list[str]:
 
 def read_planes(instance: Instance, uids: set[str] | None = None) -> Iterator[Plane]:
     """Its planes on these instances, or all. On a single frame, a segment that has no plane gets an empty one."""
-    try:
+    with declining("the segmentation is damaged, or does not say which frames it is drawn on"):
         header = dcmread(instance.path, stop_before_pixels=True)
         check_size([Instance(instance.path, header)])
         if uids is None or uids & {*_sources(header)}:
             yield from (one for one in _planes(dcmread(instance.path)) if uids is None or one.source_uid in uids)
-    except Refusal:
-        raise
-    except Exception as error:  # pydicom raises many kinds of error on damaged input
-        raise Refusal("the segmentation is damaged, or does not say which frames it is drawn on") from error
 
 
 def _planes(seg: Dataset) -> Iterator[Plane]:

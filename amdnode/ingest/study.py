@@ -11,11 +11,13 @@ import numpy as np
 from pydicom import dcmread
 
 from amdnode.domain.arrays import Pixels
-from amdnode.domain.images import Bearing, Declined, Kind, OctScan, Photograph, Refusal
+from amdnode.domain.images import OUTER_EYE, Bearing, Declined, Kind, OctScan, Photograph, Refusal
 from amdnode.ingest import triage
-from amdnode.ingest.geometry import Frame, Layout, lay_out_photograph, lay_out_scan
-from amdnode.ingest.header import Instance, identify, text
-from amdnode.ingest.pixels import check_size, decode, is_grey
+from amdnode.ingest.colours import is_blank, is_grey, is_page
+from amdnode.ingest.faults import MISSING, declining
+from amdnode.ingest.geometry import Frame, Layout, lay_out_photograph, lay_out_scan, localizer_uids
+from amdnode.ingest.header import Instance, Source, Unidentifiable, day, identify, text
+from amdnode.ingest.pixels import DAMAGED_FILE, check_size, decode
 
 _CORRECTABLE = (
     "PatientName",
@@ -39,20 +41,37 @@ class StudyReader:
     """Reads the files of one study, given oldest first. Of two with one SOP Instance UID, the later counts.
 
     `refused` names files that must not be decoded, with the reason. `on_files` is told of each file before it is
-    opened, so that a caller in another process knows what a crash was working on.
+    opened, so that a caller in another process knows what a crash was working on. `uids` are the files' SOP Instance
+    UIDs, if the caller knows them: a file that cannot even be identified is declined under its own.
+
+    A fault of the machine, such as a lack of memory, is raised and declines nothing.
     """
 
     def __init__(
-        self, files: Sequence[Path], refused: Mapping[Path, str], on_files: Callable[[list[Path]], None]
+        self,
+        files: Sequence[Source],
+        refused: Mapping[Path, str],
+        on_files: Callable[[list[Path]], None],
+        uids: Sequence[str] = (),
     ) -> None:
         self._refused, self._on_files = refused, on_files
         self.instances: dict[str, Instance] = {}
-        for path in files:
-            instance = identify(path)
+        self._unidentified: set[str] = set()
+        for source, known_uid in zip(files, uids or [""] * len(files), strict=True):
+            try:
+                instance = source if isinstance(source, Instance) else identify(source)
+            except Unidentifiable:
+                self._unidentified.add(known_uid)
+                self.instances.pop(known_uid, None)
+                continue
+            self._unidentified.discard(instance.uid)
             self.instances.pop(instance.uid, None)
             self.instances[instance.uid] = instance
-        self._refusals: dict[str, tuple[str, Bearing]] = {}
+        if not self.instances:
+            raise Unidentifiable("none of the study's files can be read")
+        self._refusals: dict[str, Refusal] = {}
         self._contents: dict[str, str] = {}
+        self._pages: set[str] = set()
 
     @property
     def subject(self) -> Instance:
@@ -65,9 +84,13 @@ class StudyReader:
             except Refusal as refusal:
                 self.decline(instances, refusal)
                 continue
-            if decoded := self._decode(instances):
-                acquisition = self._assemble(decoded, len(instances) - len(decoded))
-                self._on_files([instance.path for instance in decoded])
+            photographs, bscans = self._decode(instances)
+            found = [self._photograph(instance, pixels) for instance, pixels in photographs.items()]
+            if bscans:
+                lost = [one for one in instances if one not in bscans and one not in photographs and self._is_scan(one)]
+                found.append(self._scan(bscans, sum(one.frame_count for one in lost)))
+            for acquisition in found:
+                self._on_files([instance.path for instance in acquisition.layout.instances])
                 yield acquisition
 
     def picture(self, uid: str) -> Pixels | None:
@@ -84,12 +107,14 @@ class StudyReader:
             return None
 
     def decline(self, instances: Sequence[Instance], refusal: Refusal) -> None:
-        self._refusals.update({instance.uid: (refusal.reason, refusal.bearing) for instance in instances})
+        bare = type(refusal)(refusal.reason, refusal.bearing)  # its traceback would keep the pixels in memory
+        self._refusals.update({instance.uid: bare for instance in instances})
 
     def decline_by_pixels(self, instances: Sequence[Instance], reason: str) -> None:
-        """From an eye device's own class that may be a failed image; from a general one, it is something else."""
-        general = instances[0].class_uid in triage.GENERAL_PICTURES
-        self.decline(instances, Refusal(reason, Bearing.COMPANION if general else Bearing.LOST))
+        """For what a model says is no fundus or B-scan. From an eye device's own class, it may be a failed image."""
+        first = instances[0]
+        other = first.class_uid in triage.GENERAL_PICTURES or first.uid in self._pages or reason == OUTER_EYE
+        self.decline(instances, Refusal(reason, Bearing.COMPANION if other else Bearing.LOST))
 
     def declined(self) -> list[Declined]:
         """Once every acquisition is read: all that was not graded.
@@ -97,35 +122,47 @@ class StudyReader:
         A general picture class proves no eye. Unless its header names one, such a picture counts only if it was
         lost unseen from a study that has other eye images.
         """
-
-        def vouched(instance: Instance) -> bool:
-            return instance.class_uid not in triage.GRADED_CLASSES or triage.claims_eye(instance)
-
+        scans = [one for one in self.instances.values() if self._is_scan(one)]
+        sides, localizers = {scan.laterality for scan in scans}, localizer_uids(scans)
         eye_study = any(uid not in self._refusals or triage.claims_eye(one) for uid, one in self.instances.items())
         declined = []
         for uid in filter(self._refusals.__contains__, self.instances):
-            instance, (reason, bearing) = self.instances[uid], self._refusals[uid]
-            counts = vouched(instance) or (eye_study and bearing is Bearing.LOST)
-            side = None if reason == _OTHER_PATIENT else instance.laterality
-            kind = triage.expected_kind(instance)
+            instance, refusal = self.instances[uid], self._refusals[uid]
+            side, bearing = None if refusal.reason == _OTHER_PATIENT else instance.laterality, refusal.bearing
+            if isinstance(refusal, triage.ScanCompanion):
+                beside_scan = sides & {side, None} if side else sides
+                bearing = Bearing.COMPANION if beside_scan else Bearing.LOST
+            elif isinstance(refusal, triage.MaybeLocalizer):
+                bearing = Bearing.COMPANION if uid in localizers else Bearing.LOST
+            vouched = instance.class_uid not in triage.GRADED_CLASSES or triage.claims_eye(instance)
+            if not vouched and not (eye_study and bearing is Bearing.LOST):
+                bearing = Bearing.UNRELATED
             declined.append(
-                Declined(uid, reason, bearing if counts else Bearing.UNRELATED, kind, side, instance.device)
+                Declined(uid, refusal.reason, bearing, triage.expected_kind(instance), side, instance.device)
             )
-        return declined
+        return declined + [
+            Declined(uid, MISSING, Bearing.LOST, Kind.PHOTOGRAPH, None) for uid in sorted(self._unidentified)
+        ]
 
     def digests(self) -> dict[str, str]:
         """For each eye image, a digest of all that its result depends on. Transfer syntax is no part of it."""
         unrelated = {item.sop_instance_uid for item in self.declined() if item.bearing is Bearing.UNRELATED}
-        digests = {}
+        contents = {uid: MISSING for uid in self._unidentified if uid}
         for uid in self.instances.keys() - unrelated:
             instance = self.instances[uid]
             facts = [text(instance.header, keyword) for keyword in _CORRECTABLE]
-            content = repr((facts, instance.laterality, self._contents.get(uid)))
-            digests[uid] = hashlib.sha256(content.encode()).hexdigest()
-        return digests
+            if (taken := instance.taken) and taken.date() != day(instance.header, "StudyDate"):
+                facts.append(str(taken.date()))
+            contents[uid] = repr((facts, instance.laterality, self._contents.get(uid)))
+        return {uid: hashlib.sha256(content.encode()).hexdigest() for uid, content in contents.items()}
+
+    def _is_scan(self, instance: Instance) -> bool:
+        """Whether it is a standard OCT scan that was graded, or whose loss already calls for review."""
+        refusal = self._refusals.get(instance.uid)
+        return triage.expected_kind(instance) is Kind.OCT and (not refusal or refusal.bearing is Bearing.LOST)
 
     def _group(self) -> list[list[Instance]]:
-        """Admitted instances: each alone, but for the single B-scans of one series, which form one scan."""
+        """Admitted instances: each alone, but for a series of single B-scans or the parts of a concatenation."""
         groups: dict[object, list[Instance]] = defaultdict(list)
         patient = self.subject.patient
         for instance in list(self.instances.values()):
@@ -145,7 +182,9 @@ class StudyReader:
                 text(instance.header, "Columns"),
             )
             single_bscan = triage.expected_kind(instance) is Kind.OCT and instance.frame_count == 1
-            groups[stack if single_bscan else instance.uid].append(instance)
+            groups[stack if single_bscan else text(instance.header, "ConcatenationUID") or instance.uid].append(
+                instance
+            )
         return list(groups.values())
 
     def _whole_header(self, instance: Instance) -> Instance:
@@ -154,47 +193,64 @@ class StudyReader:
         if instance.path in self._refused:
             raise Refusal(self._refused[instance.path], Bearing.LOST)
         check_size([instance])
-        try:
+        if instance.read_frames:
+            return instance
+        with declining(DAMAGED_FILE):
             return Instance(instance.path, dcmread(instance.path, stop_before_pixels=True, defer_size="64 MB"))
-        except Exception as error:  # pydicom raises many kinds of error on damaged input
-            raise Refusal("the file is damaged or incomplete; send the image again", Bearing.LOST) from error
 
-    def _decode(self, instances: list[Instance]) -> dict[Instance, list[Pixels]]:
-        decoded = {}
+    def _decode(self, instances: list[Instance]) -> tuple[dict[Instance, Pixels], dict[Instance, list[Pixels]]]:
+        """The photographs among them, and the B-scans."""
+        photographs, bscans = {}, {}
         for instance in instances:
             self._on_files([instance.path])
             try:
-                decoded[instance] = _in_expected_colours(decode(instance), triage.expected_kind(instance))
+                frames = decode(instance)
+                kind = _kind_by_colour(frames, triage.expected_kind(instance))
             except Refusal as refusal:
                 self.decline([instance], refusal)
-        return decoded
+                continue
+            if kind is Kind.PHOTOGRAPH:
+                photographs[instance] = frames[0]
+            else:
+                frames = bscans[instance] = [_grey(frame) for frame in frames]
+            if is_page(frames[0]):
+                self._pages.add(instance.uid)
+            self._contents[instance.uid] = _content_digest(instance, frames)
+        return photographs, bscans
 
-    def _assemble(self, decoded: dict[Instance, list[Pixels]], undecodable: int) -> Acquisition:
-        first = next(iter(decoded))
-        image: Photograph | OctScan
-        if triage.expected_kind(first) is Kind.PHOTOGRAPH:
-            layout = lay_out_photograph(first)
-            image = Photograph(decoded[first][0], first.laterality, layout.spacing_mm)
-        else:
-            layout = lay_out_scan(list(decoded), decoded[first][0].shape)
-            frames = [decoded[frame.instance][frame.index] for frame in layout.frames]
-            image = OctScan(frames, first.laterality, layout.spacing_mm, layout.raster, undecodable)
-        for instance, pixels in decoded.items():
-            content = hashlib.sha256(
-                repr(Frame(instance, 0).numbers("PixelMeasuresSequence", "PixelSpacing", 2)).encode()
-            )
-            for frame in pixels:
-                content.update(np.ascontiguousarray(frame).data)
-            self._contents[instance.uid] = content.hexdigest()
-        return Acquisition(image, layout)
+    def _photograph(self, instance: Instance, pixels: Pixels) -> Acquisition:
+        layout = lay_out_photograph(instance)
+        return Acquisition(Photograph(pixels, instance.laterality, layout.spacing_mm), layout)
+
+    def _scan(self, bscans: dict[Instance, list[Pixels]], undecodable: int) -> Acquisition:
+        first = next(iter(bscans))
+        layout = lay_out_scan(list(bscans), bscans[first][0].shape)
+        frames = [bscans[frame.instance][frame.index] for frame in layout.frames]
+        return Acquisition(OctScan(frames, first.laterality, layout.spacing_mm, layout.raster, undecodable), layout)
 
 
-def _in_expected_colours(frames: list[Pixels], kind: Kind) -> list[Pixels]:
-    if kind is Kind.PHOTOGRAPH:
-        # A frame with no light in it is a failed photograph, not a greyscale one: the quality model says so.
-        if frames[0].ndim == 2 or (is_grey(frames[0]) and frames[0][::8, ::8].std() > 8):
-            raise Refusal(triage.GREY)
-        return frames
-    if not is_grey(frames[0]):
-        raise Refusal("a rendered report or false-colour picture; only greyscale B-scans are graded")
-    return [frame if frame.ndim == 2 else cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
+def _kind_by_colour(frames: list[Pixels], expected: Kind) -> Kind:
+    """A single colour frame from a scanner may be its fundus photograph: the quality model has the last word."""
+    first = frames[0]
+    # A colour frame with no light in it is a failed photograph, not a greyscale one.
+    grey = is_grey(first) and not (expected is Kind.PHOTOGRAPH and first.ndim == 3 and is_blank(first))
+    if grey == (expected is Kind.OCT):
+        return expected
+    if is_page(first):
+        raise Refusal(triage.REPORT, Bearing.COMPANION)
+    if grey:
+        raise triage.ScanCompanion(triage.GREY)
+    if len(frames) > 1:
+        raise Refusal("false-colour B-scans; export them in greyscale", Bearing.LOST)
+    return Kind.PHOTOGRAPH
+
+
+def _grey(frame: Pixels) -> Pixels:
+    return frame if frame.ndim == 2 else cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+
+
+def _content_digest(instance: Instance, frames: list[Pixels]) -> str:
+    content = hashlib.sha256(repr(Frame(instance, 0).numbers("PixelMeasuresSequence", "PixelSpacing", 2)).encode())
+    for frame in frames:
+        content.update(np.ascontiguousarray(frame).data)
+    return content.hexdigest()

@@ -72,11 +72,13 @@ def _grids(path: Path) -> Iterator[Grid]:
 
 
 def _lines(path: Path, text: str, delimiter: str) -> Grid:
-    reader = csv.reader(io.StringIO(f"{text}\n\0", newline=""), delimiter=delimiter, skipinitialspace=True)
+    # NULs pad what some systems export. That leaves NUL free to mark the end, which an open quote would swallow.
+    marked = text.replace("\0", "") + "\n\0"
+    reader = csv.reader(io.StringIO(marked, newline=""), delimiter=delimiter, skipinitialspace=True)
     line = 0
     with suppress(csv.Error):
         for cells in reader:
-            if cells == ["\0"]:  # the end, which an open quote would have swallowed
+            if cells == ["\0"]:
                 return
             if not cells or not cells[-1].endswith("\0"):
                 yield f"{path}, line {(line := reader.line_num)}", cells

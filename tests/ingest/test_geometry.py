@@ -93,3 +93,73 @@ def test_positions_give_a_direction_only_if_they_run_across_the_fundus(tmp_path,
     for frame in range(5):
         factory.place(image, frame, [0.125 * frame * part for part in step])
     assert read(tmp_path, image).image.raster.axes == axes
+
+
+def state_place(groups, source, place):
+    groups.PlanePositionSequence[0].ImagePositionPatient = None
+    if source == "lines":
+        row = 100 + 10 * place
+        groups.OphthalmicFrameLocationSequence = [item(ReferenceCoordinates=[row, 100, row, 612])]
+    elif source == "stack":
+        groups.FrameContentSequence = [item(StackID="1", InStackPositionNumber=place + 1)]
+
+
+@settings(max_examples=25)
+@given(
+    places=st.sets(st.integers(2, 12), min_size=1, max_size=5).flatmap(lambda more: st.permutations([0, 1, *more])),
+    source=st.sampled_from(["lines", "stack"]),
+)
+def test_order_and_gaps_come_from_whatever_states_them(tmp_path_factory, places, source):
+    image = factory.scan(factory.numbered_frames(13)[places], SPACING)
+    for groups, place in zip(image.PerFrameFunctionalGroupsSequence, places, strict=True):
+        state_place(groups, source, place)
+    acquisition = read(tmp_path_factory.mktemp("gaps"), image)
+    found = levels(acquisition)
+    assert sorted(places) in (found, found[::-1])
+    assert acquisition.image.raster.across_mm == pytest.approx([0.1 * abs(place - found[0]) for place in found])
+
+
+@pytest.mark.parametrize("source", ["lines", "stack", "InstanceNumber", "AcquisitionNumber", "AcquisitionTime", None])
+def test_single_frames_that_all_have_instance_number_one(tmp_path, source):
+    instances = factory.single_bscans(factory.numbered_frames(6), SPACING)
+    for place, instance in enumerate(instances):
+        instance.InstanceNumber = 1
+        state_place(instance.PerFrameFunctionalGroupsSequence[0], source, place)
+        if source and source[0].isupper():
+            setattr(instance, source, f"1010{place}0")
+    acquisition = read(tmp_path, *instances)
+    if source:
+        assert levels(acquisition) in ([0, 1, 2, 3, 4, 5], [5, 4, 3, 2, 1, 0])
+    assert acquisition.layout.between_mm == (source and pytest.approx(0.1))
+
+
+@pytest.mark.parametrize(
+    ("spacing", "believed"),
+    [((0.0039, 0.0112), True), ((0.0112, 0.0039), False), ((0.015, 0.015), False), ((1, 1), False)],
+)
+def test_swapped_and_made_up_spacings_are_not_used(tmp_path, spacing, believed):
+    image = read(tmp_path, factory.scan(factory.numbered_frames(5, 496, 512), (0.1, *spacing))).image
+    assert (bool(image.spacing_mm), bool(image.raster)) == (believed, believed)
+
+
+def test_a_made_up_step_of_one_millimetre_gives_no_volume(tmp_path):
+    assert read(tmp_path, factory.scan(factory.numbered_frames(19), (1, *SPACING[1:]))).image.raster is None
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"ScanPatternTypeCodeSequence": [item(CodeMeaning="Radial B-scan pattern")]},
+        {"SeriesDescription": "Macula Star"},
+    ],
+)
+def test_a_named_radial_pattern_samples_no_volume(tmp_path, attributes):
+    assert read(tmp_path, factory.scan(factory.numbered_frames(6), SPACING, **attributes)).image.raster is None
+
+
+def test_a_concatenation_is_one_volume(tmp_path):
+    shared, frames = factory.study(ConcatenationUID="1.2.3"), factory.numbered_frames(6)
+    parts = [
+        factory.scan(frames[at : at + 3], ConcatenationFrameOffsetNumber=at, spacing=None, **shared) for at in (3, 0)
+    ]
+    assert levels(read(tmp_path, *parts)) == list(range(6))

@@ -1,10 +1,15 @@
 """Every pixel form that devices send gives the picture that was taken."""
 
+from io import BytesIO
+
 import numpy as np
 import pytest
-from pydicom import uid
+from PIL import Image
+from pydicom import dcmread, uid
+from pydicom.pixels import convert_color_space
 
 from amdnode.domain.images import Bearing, OctScan, Photograph
+from amdnode.ingest.pixels import decode_frame
 from testkit import factory
 from testkit.tools import program, run
 
@@ -41,6 +46,7 @@ def test_lossless_compression_is_exact(tmp_path, syntax):
         (["dcmcrle"], 0),
         (["dcmconv", "+ti"], 0),
         (["dcmconv", "+tb"], 0),
+        (["dcmconv", "+td"], 0),
     ],
 )
 def test_files_encoded_by_dcmtk(tmp_path, command, tolerance):
@@ -50,6 +56,7 @@ def test_files_encoded_by_dcmtk(tmp_path, command, tolerance):
     assert difference(decoded([photograph.with_suffix(".out")])) <= tolerance
     frames = np.array(decoded([scan.with_suffix(".out")]).frames, int)
     assert np.abs(frames - factory.drusen_volume()).mean() <= 2 * tolerance
+    assert np.array_equal(decode_frame(scan.with_suffix(".out"), 3), frames[3])
 
 
 @pytest.mark.parametrize("header_says", ["YBR_FULL_422", "YBR_FULL", "RGB"])
@@ -126,3 +133,57 @@ def test_a_jpeg_stream_of_another_size_is_declined(tmp_path):
     image = factory.as_jpeg(factory.photograph())
     image.Rows = 350
     assert "damaged" in factory.ingest(factory.save(tmp_path, image))[1].declined()[0].reason
+
+
+def converted(folder, image, *command):
+    (path,) = factory.save(folder, image)
+    assert run(program(command[0]), *command[1:], path, path).returncode == 0
+    return dcmread(path)
+
+
+def test_twelve_bit_jpeg(tmp_path):
+    scan = factory.scan(factory.drusen_volume().astype(np.uint16) * 16, BitsStored=12, HighBit=11)
+    scan = converted(tmp_path, scan, "dcmcjpeg", "+ee")
+    assert (scan.file_meta.TransferSyntaxUID, scan.BitsStored) == (uid.JPEGExtended12Bit, 12)
+    assert np.abs(np.array(decoded(factory.save(tmp_path, scan)).frames, int) - factory.drusen_volume()).mean() < 1
+
+
+def encoded(folder, pixels, form):
+    image = factory.photograph(pixels=pixels)
+    if form == "lossless JPEG":
+        return converted(folder, image, "dcmcjpeg")
+    if form == "bare JPEG":  # nothing in the stream says what its components are
+        Image.frombytes("YCbCr", pixels.shape[1::-1], pixels.tobytes()).save(
+            stream := BytesIO(), "JPEG", quality=98, subsampling=0
+        )
+        return factory.with_stream(image, stream.getvalue()[:2] + stream.getvalue()[20:])
+    if form != "native":
+        image.compress(form)
+    return image
+
+
+FORMS = ["native", "lossless JPEG", "bare JPEG", uid.JPEG2000Lossless, uid.JPEGLSLossless, uid.RLELossless]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("stored", ["RGB", "YBR_FULL"])
+@pytest.mark.parametrize("crop", [np.s_[:], np.s_[200:500, 200:500]])
+def test_colours_survive_a_stale_label(tmp_path, form, stored, crop):
+    true = factory.fundus()[crop].copy()
+    image = encoded(tmp_path, convert_color_space(true, "RGB", stored), form)
+    for label in ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_RCT"):
+        image.PhotometricInterpretation = label
+        assert np.abs(decoded(factory.save(tmp_path, image)).pixels.astype(int) - true).mean() < 1.5, label
+
+
+def test_uncompressed_subsampled_colour(tmp_path):
+    pairs = convert_color_space(factory.fundus(), "RGB", "YBR_FULL").reshape(-1, 6)
+    image = factory.photograph(PhotometricInterpretation="YBR_FULL_422", PixelData=pairs[:, [0, 3, 1, 2]].tobytes())
+    assert difference(decoded(factory.save(tmp_path, image))) < 1
+
+
+@pytest.mark.parametrize("form", FORMS[1:])
+def test_planar_configuration_means_nothing_for_a_compressed_image(tmp_path, form):
+    image = encoded(tmp_path, factory.fundus(), form)
+    image.PlanarConfiguration = 1
+    assert difference(decoded(factory.save(tmp_path, image))) < 1.5
