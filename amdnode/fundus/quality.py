@@ -3,7 +3,7 @@
 import cv2
 
 from amdnode.domain.evidence import Call, Landmarks, Quality, Score
-from amdnode.domain.images import EYE_NAMES, Laterality, Refusal
+from amdnode.domain.images import EYE_NAMES, OUTER_EYE, Laterality, Refusal
 from amdnode.fundus.field import Field
 
 FAULTS = {
@@ -20,7 +20,7 @@ def refuse_other_pictures(checks: dict[str, Score]) -> None:
     if checks["not_fundus"].call is not Call.PRESENT:
         return
     if checks["anterior"].probability > 0.5:
-        raise Refusal("the pixels show no colour fundus photograph, but the anterior eye")
+        raise Refusal(OUTER_EYE)
     raise Refusal("the pixels show no colour fundus photograph, but a scan, a report or something else")
 
 
