@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from amdnode.domain.arrays import Floats, Pixels, resize
 
+_TARGETS = np.append(np.linspace(0, 1, 255, dtype=np.float32), np.float32("nan"))  # by label code
+
 
 def to_pixels(values: NDArray[Any]) -> Pixels:
     return np.clip(values, 0, 255).astype(np.uint8)
@@ -26,12 +28,14 @@ def placement(
     return np.column_stack([linear, (np.array(shape[1::-1]) - 1) / 2 - linear @ centre])
 
 
-def warp(image: Pixels, matrix: Floats, shape: tuple[int, ...], fill: int = 0) -> Pixels:
-    return cv2.warpAffine(image, matrix, shape[1::-1], flags=cv2.INTER_CUBIC, borderValue=(fill,) * 4)
+def warp(image: Pixels, matrix: Floats, shape: tuple[int, ...], fill: int = 0, *, sharp: bool = True) -> Pixels:
+    """Without `sharp` it is several times as fast, and a little blurred."""
+    flags = cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
+    return cv2.warpAffine(image, matrix, shape[1::-1], flags=flags, borderValue=(fill,) * 4)
 
 
 def to_target(codes: Pixels) -> Floats:
-    return np.append(np.linspace(0, 1, 255, dtype=np.float32), np.float32("nan"))[codes]
+    return np.stack([cv2.LUT(plane, _TARGETS) for plane in codes])
 
 
 def cut_patch(enhanced: Pixels, codes: Pixels, matrix: Floats, shape: tuple[int, int]) -> tuple[Pixels, Floats]:
@@ -42,7 +46,7 @@ def cut_patch(enhanced: Pixels, codes: Pixels, matrix: Floats, shape: tuple[int,
     left, top = np.clip(reach.min(axis=0) - 4, 0, len(enhanced) - 1).astype(int)
     right, bottom = np.maximum(reach.max(axis=0) + 4, (left + 1, top + 1)).astype(int)
     matrix = np.column_stack([matrix[:, :2], matrix @ (left, top, 1)])
-    window = np.ascontiguousarray(enhanced[top:bottom, left:right])
+    window = cv2.merge([enhanced[top:bottom, left:right, colour] for colour in range(3)])
     if zoom < 0.85:
         window = cv2.GaussianBlur(window, (0, 0), 0.36 * np.sqrt(zoom**-2 - 1))
     maps = [cv2.warpAffine(plane, matrix, shape[::-1]) for plane in to_target(codes[:, top:bottom, left:right])]
@@ -73,10 +77,23 @@ def vary_contrast(enhanced: Pixels, rng: Generator) -> Pixels:
     if rng.random() < 0.3:
         enhanced = soften(enhanced, rng.uniform(0.6, 0.95))
     gain = (np.exp(rng.normal(0, 0.2) + rng.normal(0, 1, 3) * (0.2, 0.05, 0.35))).astype(np.float32)
-    varied = (enhanced - np.float32(128)) * gain + 128
+    varied = cv2.LUT(enhanced, to_pixels(np.arange(-128, 128)[:, None, None] * gain + 128))
     if rng.random() < 0.2:
-        varied += rng.standard_normal(varied.shape, np.float32) * rng.uniform(1, 5)
-    return to_pixels(varied)
+        grain = rng.integers(0, 256, varied.shape, np.uint8)
+        strength = rng.uniform(1, 5) / 74  # the deviation of those numbers
+        return cv2.addWeighted(varied, 1, grain, strength, -127.5 * strength)
+    return varied
+
+
+def add_dust(enhanced: Pixels, rng: Generator) -> None:
+    """In place: a few soft, round shadows and reflexes, as dirt on the lens or the sensor casts."""
+    for _ in range(rng.integers(1, 5)):
+        radius = round(len(enhanced) * rng.uniform(0.008, 0.035))
+        top, left = rng.integers(len(enhanced) // 6, len(enhanced) * 5 // 6 - 2 * radius, 2)
+        reach = np.hypot(*(np.indices((2 * radius, 2 * radius)) - radius + 0.5)) / radius
+        tint = (-1.6, -1, -0.6) if rng.random() < 0.6 else (0.7, 1, 1.3)
+        spot = enhanced[top : top + 2 * radius, left : left + 2 * radius]
+        spot[:] = to_pixels(spot + np.clip(2.5 * (1 - reach), 0, 1)[..., None] * tint * rng.uniform(4, 18))
 
 
 def vary_scanner(scan: Pixels, rng: Generator) -> Pixels:

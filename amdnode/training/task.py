@@ -3,7 +3,8 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -54,6 +55,15 @@ class Tuning:
     steps: int
     learning_rate: float
     rate_factor: Mapping[str, float]  # how many times as fast a part learns, by the start of its name; the rest at 1
+
+
+def by_collection(weight: float, rows: Iterable[AnyRow], power: float = 0.5) -> list[tuple[float, list[AnyRow]]]:
+    """Groups for `Task.pick` that share a weight by a power of their sizes, so that a small collection counts."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.collection].append(row)
+    total = sum(len(own) ** power for own in groups.values())
+    return [(weight * len(own) ** power / total, own) for own in groups.values()]
 
 
 class Task(ABC):
