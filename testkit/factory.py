@@ -18,6 +18,7 @@ from amdnode.domain.evidence import SIGNS, Call, Quality, Reading, Score
 from amdnode.domain.images import Kind
 from amdnode.domain.lesions import LESIONS, Spot
 from amdnode.domain.results import StudyResult
+from amdnode.domain.signed import SignedEye, SignedGrade
 from amdnode.domain.visits import Patient, Record, Visit
 from amdnode.fundus.field import find_field
 from amdnode.ingest.study import StudyReader
@@ -29,7 +30,7 @@ IDENTIFIERS = {
     "PatientBirthDate": "19470623",
     "AccessionNumber": "ACC-55443322",
 }
-PROBABILITIES = {Call.ABSENT: 0.01, Call.UNSURE: 0.4, Call.PRESENT: 0.95}
+PROBABILITIES = {Call.ABSENT: 0.01, Call.UNSURE: 0.1, Call.PRESENT: 0.95}
 
 
 def study(**changes):
@@ -111,6 +112,12 @@ def visit(day, *records, uid=None, **patient):
     )
 
 
+def signature(grades, referral="routine", side="R", **changes):
+    eyes = (SignedEye(laterality=side, grades=grades, referral=referral),)
+    fields = {"version": 1, "revision": 1, "grader": "grader", "signed": "2026-03-02T09:30:00Z", "eyes": eyes}
+    return SignedGrade(**fields | changes)
+
+
 def result(referral="none", **changes):
     empty = {"study_instance_uid": "1.1", "eyes": [], "declined": [], "revision": 1, "notes": [], "made_by": {}}
     return StudyResult(referral=referral, disclaimer="", **empty | changes)
@@ -153,9 +160,9 @@ def numbered_frames(count, rows=256, columns=256):
     return np.arange(10, 10 + count, dtype=np.uint8)[:, None, None] * np.ones((rows, columns), np.uint8)
 
 
-def spots(lesion, diameter_um=150, fovea_dd=1.5, count=1, quadrant="superior nasal"):
+def spots(lesion, diameter_um=150, fovea_dd=1.5, count=1, quadrant="superior nasal", **more):
     kind = next(one for one in LESIONS if one.name == lesion)
-    return (Spot(kind, diameter_um, np.pi * (diameter_um / 2000) ** 2, fovea_dd, quadrant),) * count
+    return (Spot(kind, diameter_um, np.pi * (diameter_um / 2000) ** 2, fovea_dd, quadrant, **more),) * count
 
 
 @cache
@@ -186,10 +193,15 @@ def with_atrophy(pixels, rng, tint=(0.14, 0.32, 0.3)):
     return np.clip(pixels * (1 + share * tint), 0, 255).astype(np.uint8), patch > 0
 
 
-def reading(kind=Kind.PHOTOGRAPH, side="R", present=(), unsure=(), **changes):
+def reading(kind=Kind.PHOTOGRAPH, side="R", present=(), unsure=(), lacking=(), chances=None, **changes):
+    """`lacking` are signs that the bundle does not have, and `chances` probabilities other than the usual."""
     calls = dict.fromkeys(SIGNS[kind], Call.ABSENT) | dict.fromkeys(unsure, Call.UNSURE)
     calls |= dict.fromkeys(present, Call.PRESENT)
-    scores = {sign: Score(PROBABILITIES[call], call) for sign, call in calls.items()}
+    scores = {
+        sign: Score((chances or {}).get(sign, PROBABILITIES[call]), call)
+        for sign, call in calls.items()
+        if sign not in lacking
+    }
     quality = Quality.UNUSABLE if changes.get("quality_problem") else Quality.USABLE
     return replace(Reading(kind, side, quality, scores), **changes)
 

@@ -6,8 +6,10 @@ from pydicom import dcmread, uid
 from skimage import data
 
 from amdnode import __version__, pipeline
+from amdnode.domain.clinical import ClinicalFacts
 from amdnode.domain.referral import Referral
 from amdnode.domain.revision import Order, Predecessor
+from amdnode.report import documents, pictures, sr
 from amdnode.report.encoding import encode
 from amdnode.support.pictures import read_picture
 from testkit import factory
@@ -39,7 +41,7 @@ def test_a_study_with_a_photograph_and_a_volume(analyze):
     assert report.ContentTemplateSequence[0].TemplateIdentifier == "1500"
     assert groups["Study"]["Referral"] == ["Routine referral"]
     assert groups["Left eye"]["Referral"] == ["No referral"]
-    assert "geographic atrophy" in groups["Left eye"]["Not assessed"]
+    assert "pigment change" in groups["Left eye"]["Not assessed"]
     stage = groups["Right eye: AMD stage (Beckman)"]
     assert (stage["AMD stage (Beckman)"], stage["Abstained"]) == (["At least intermediate AMD"], ["No"])
     assert stage["Certainty of Finding"] == [pytest.approx(100 * right["amd"]["confidence"], abs=0.02)]
@@ -59,7 +61,7 @@ def test_every_result_says_what_made_it_and_that_it_is_unverified(analyze, model
     for result, path in zip(results, analyze.files, strict=True):
         assert result.SoftwareVersions == __version__
         assert result.SeriesDescription.endswith("revision 1")
-        for words in ("Unverified", "not a certified medical device", "Beckman 1", "NHS R/M 1", *checksums):
+        for words in ("Unverified", "not a certified medical device", "Beckman 2", "NHS R/M 2", "balanced", *checksums):
             assert words.encode() in path.read_bytes()
 
 
@@ -148,11 +150,51 @@ def test_an_error_in_one_images_analysis_costs_the_study_nothing_else(analyze, m
     assert [eye["referral"] for eye in summary["eyes"]] == ["review", "none"]
 
 
+def out_of_memory(*_):
+    raise MemoryError
+
+
+@pytest.mark.parametrize(
+    ("module", "part", "left"),
+    [
+        (pipeline, "build_seg", {"SR", "DOC", "OT"}),
+        (pipeline, "build_pdf", {"SEG", "SR", "OT"}),
+        (pipeline, "page_pictures", {"SEG", "SR", "DOC", "OT"}),
+        (pictures, "of_scan", {"SEG", "SR", "DOC"}),
+        (documents, "_capture", {"SEG", "SR", "DOC"}),
+        (sr, "_finding_groups", {"SEG", "SR", "DOC", "OT"}),
+    ],
+)
+def test_no_part_takes_the_others_down(tmp_path, models, monkeypatch, module, part, left):
+    monkeypatch.setattr(module, part, out_of_memory)
+    order = Order(frozenset({"sr", "pdf", "images"}))
+    results = pipeline.analyze(factory.save(tmp_path, factory.line()), models, order)
+    assert {one.Modality for one in results.objects} == left
+    assert (results.summary.eyes[0].amd.grade, len(results.failures)) == ("intermediate", 1)
+
+
+def test_a_fault_of_the_machine_is_not_blamed_on_the_image(tmp_path, models, monkeypatch):
+    monkeypatch.setattr(pipeline, "analyse_scan", out_of_memory)
+    results = pipeline.analyze(factory.save(tmp_path, factory.line()), models)
+    assert (results.summary.referral, results.failures) == ("review", ("an image's analysis failed (MemoryError)",))
+    assert "ran out of memory" in results.summary.declined[0].reason
+
+
+def test_the_history_and_the_clinical_facts_are_this_patients_own(tmp_path, models):
+    files = factory.save(tmp_path, factory.photograph("R", StudyDate="20260101"))
+    patient = {"id": factory.IDENTIFIERS["PatientID"], "birth_date": "1947-06-23"}
+    own, other = (factory.visit("2025-01-01", factory.record({"amd": "late"}), **one) for one in (patient, {}))
+    treated = ClinicalFacts(laterality="R", under_treatment=True, patient=other.patient)
+    for visit, referral in ((own, "review"), (other, "none")):
+        order = Order(frozenset(), visits=(visit,), clinical=(treated,))
+        assert pipeline.analyze(files, models, order).summary.referral == referral
+
+
 def test_a_failed_image_beside_a_healthy_one_is_not_passed_over(analyze):
     study = factory.study()
     healthy = factory.photograph("L", **study)
     for failed in (
-        factory.photograph(None, data.coffee(), **study),
+        factory.photograph(None, data.rocket(), **study),
         factory.scan(data.camera()[None], ImageLaterality="L", **study),
     ):
         assert analyze(healthy, failed)[0]["referral"] == "review"

@@ -9,40 +9,56 @@ import numpy as np
 
 from amdnode.domain.arrays import Floats, Mask, Pixels, Point
 from amdnode.domain.images import Kind, Laterality
-from amdnode.domain.lesions import Finding, Spot
+from amdnode.domain.lesions import FLUIDS, Finding, Spot
+from amdnode.domain.results import FluidState, FoveaMethod
 
 MAP_STEP_MM = 0.02
-# What the staging models call present or absent, and each sign's name in a report.
-SIGNS = {
-    Kind.PHOTOGRAPH: (
-        "amd",
-        "neovascular",
-        "retinopathy",
-        "referable",
-        "severe",
-        "proliferative",
-        "maculopathy",
-        "other",
-    ),
-    Kind.OCT: ("amd", "neovascular", "oedema"),
+
+
+@dataclass(frozen=True)
+class Sign:
+    """What a classifier calls present or absent. A bundle may lack any of them."""
+
+    label: str  # its name in a sentence
+    kinds: tuple[Kind, ...]
+    under: str | None = None  # the general sign that it is a case of, and names
+
+
+_PHOTOGRAPH, _OCT, _BOTH = (Kind.PHOTOGRAPH,), (Kind.OCT,), (Kind.PHOTOGRAPH, Kind.OCT)
+SIGN_TABLE = {
+    "amd": Sign("AMD", _BOTH),
+    "neovascular": Sign("neovascular AMD", _BOTH),
+    "atrophy": Sign("geographic atrophy", _BOTH),
+    "retinopathy": Sign("retinopathy", _PHOTOGRAPH),
+    "referable": Sign("moderate retinopathy", _PHOTOGRAPH),
+    "severe": Sign("severe retinopathy", _PHOTOGRAPH),
+    "proliferative": Sign("proliferative retinopathy", _PHOTOGRAPH),
+    "maculopathy": Sign("maculopathy", _PHOTOGRAPH),
+    "oedema": Sign("macular oedema", _OCT),
+    "other": Sign("another abnormality", _BOTH),
+    "glaucoma": Sign("glaucoma", _PHOTOGRAPH, "other"),
+    "myopia": Sign("myopic change", _PHOTOGRAPH, "other"),
+    "cataract": Sign("cataract", _PHOTOGRAPH, "other"),
+    "macular_scar": Sign("a macular scar", _PHOTOGRAPH, "other"),
+    "vein_occlusion": Sign("a vein occlusion", _PHOTOGRAPH, "other"),
+    "disc_oedema": Sign("disc oedema", _PHOTOGRAPH, "other"),
+    "retinal_detachment": Sign("retinal detachment", _PHOTOGRAPH, "other"),
+    "epiretinal_membrane": Sign("an epiretinal membrane", _OCT, "other"),
+    "hole_or_traction": Sign("a macular hole or traction", _OCT, "other"),
+    "reticular_pseudodrusen": Sign("reticular pseudodrusen", _OCT),
+    "hyperreflective_foci": Sign("hyperreflective foci", _OCT),
 }
-SIGN_NAMES = {
-    "amd": "AMD",
-    "neovascular": "neovascular AMD",
-    "retinopathy": "retinopathy",
-    "referable": "moderate retinopathy",
-    "severe": "severe retinopathy",
-    "proliferative": "proliferative retinopathy",
-    "maculopathy": "maculopathy",
-    "oedema": "macular oedema",
-    "other": "another abnormality",
-}
+SIGNS = {kind: tuple(name for name, sign in SIGN_TABLE.items() if kind in sign.kinds) for kind in Kind}
+SIGN_NAMES = {name: sign.label for name, sign in SIGN_TABLE.items()}
 
 
 class Call(IntEnum):
     ABSENT = 0
     UNSURE = 1
     PRESENT = 2
+
+
+_FLUID_STATES: dict[Call, FluidState] = {Call.ABSENT: "none", Call.UNSURE: "uncertain", Call.PRESENT: "present"}
 
 
 class Quality(IntEnum):
@@ -91,6 +107,12 @@ class Macula:
     centre_point_um: float | None = None
     sectors: dict[str, Sector] = field(default_factory=dict)
     zones: tuple[str, ...] = ()  # the central circles that were scanned
+    fovea_method: FoveaMethod = "pit"
+    fovea_offset_mm: Point | None = None  # from the scan's centre, along and across the B-scans
+    centre_point_bm_um: float | None = None  # from the ILM to Bruch's membrane
+    central_subfield_bm_um: float | None = None
+    atrophy_fovea_mm: float | None = None  # to its nearest edge
+    fluid_nl: dict[str, dict[str, float]] = field(default_factory=dict)  # by lesion, then central_1mm and central_6mm
 
 
 @dataclass(frozen=True)
@@ -100,6 +122,7 @@ class Maps:
     thickness_um: Floats
     elevations_um: Floats  # the height of drusen and detachments
     fovea_mm: Point
+    atrophy: Floats | None = None  # from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -121,6 +144,25 @@ class Reading:
     scaled_by_disc: bool = False  # sizes come from the optic disc, not from the header's spacing
     checks: dict[str, Score] = field(default_factory=dict)  # by output of the quality model
     notes: tuple[str, ...] = ()
+    fluid: Call | None = None  # unsure where the classifier and the outlines disagree; see `fluid_state`
+
+    def call(self, sign: str) -> Call:
+        """As grading reads it: present only if it is more likely than not, wherever the bundle's threshold lies."""
+        if not (score := self.scores.get(sign)):
+            return Call.ABSENT
+        return score.call if score.probability >= 0.5 else min(score.call, Call.UNSURE)
+
+    @property
+    def fluid_state(self) -> FluidState | None:
+        """None where the image cannot say. Uncertain where the classifier and the outlines disagree."""
+        if self.kind is Kind.PHOTOGRAPH or self.quality_problem or self.macula_problem:
+            return None
+        if self.fluid is not None:
+            return _FLUID_STATES[self.fluid]
+        call = max(self.call("oedema"), self.call("neovascular"))
+        if any(finding.lesion in FLUIDS for finding in self.findings):
+            return "present" if call is Call.PRESENT else "uncertain"
+        return "none" if call is Call.ABSENT else "uncertain"
 
 
 @dataclass(frozen=True)

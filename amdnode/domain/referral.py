@@ -1,6 +1,10 @@
 """How soon an eye should be seen."""
 
+from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal, TypeAlias
+
+ReferralName: TypeAlias = Literal["none", "routine", "review", "urgent"]
 
 
 class Referral(IntEnum):
@@ -17,3 +21,11 @@ class Referral(IntEnum):
         if str(name).upper() not in cls.__members__:
             raise ValueError(f"use one of {', '.join(map(str, cls))}")
         return cls[str(name).upper()]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Something that a reader must be told, and the referral that it calls for."""
+
+    text: str
+    referral: Referral

@@ -3,22 +3,29 @@
 The ledger holds results from earlier releases, so a new field needs a default.
 """
 
-from datetime import date
-from typing import Annotated, Literal, TypeAlias, TypeVar
+import datetime
+from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from amdnode.domain.clinical import ClinicalFacts
 from amdnode.domain.images import Laterality
-from amdnode.domain.visits import Technique
+from amdnode.domain.referral import ReferralName as ReferralName
+from amdnode.domain.visits import Omittable, Technique
 
-Value = TypeVar("Value")
-Omittable: TypeAlias = Annotated[Value | None, Field(exclude_if=lambda value: value is None)]  # no key, and no null
-ReferralName: TypeAlias = Literal["none", "routine", "review", "urgent"]
+Course: TypeAlias = Literal["drier", "the same", "wetter"]
+FluidState: TypeAlias = Literal["present", "none", "uncertain"]
+FoveaMethod: TypeAlias = Literal["pit", "learnt", "earlier_visit", "centre"]
 QualityName: TypeAlias = Literal["usable", "below_standard", "unusable"]
 
 
 class _Result(BaseModel):
     model_config = ConfigDict(frozen=True, from_attributes=True)
+
+
+class ReasonResult(_Result):
+    text: str
+    referral: ReferralName
 
 
 class FiredRule(_Result):
@@ -35,6 +42,11 @@ class ScaleResult(_Result):
     confidence: float | None
     rule: FiredRule | None = None
     abstain: list[str]
+    title: str = ""  # empty in the results of earlier releases, which lack the next four too
+    meaning: str | None = None  # the grade in the protocol's words
+    referral: ReferralName = "none"  # that this scale's evidence supports, with or without a grade
+    abnormal: bool = False  # the evidence shows this disease
+    possible: str | None = None  # a worse grade that is less likely than not, but not ruled out
 
 
 class AmdResult(ScaleResult):
@@ -73,6 +85,8 @@ class FindingResult(_Result):
     volume_mm3: Omittable[float] = None
     zones: Omittable[list[ZoneResult]] = None
     largest: Omittable[LargestLesion] = None
+    label: Omittable[str] = None  # this and the colour only for a site's own lesion
+    rgb: Omittable[tuple[int, int, int]] = None
 
 
 class LesionResult(_Result):
@@ -93,6 +107,7 @@ class FoveaResult(_Result):
     centre: Omittable[tuple[float, float]] = None
     column: Omittable[float] = None
     bscan: Omittable[float] = None
+    method: Omittable[FoveaMethod] = None
     seen: bool
 
 
@@ -127,16 +142,22 @@ class ImageResult(_Result):
     bscans: Omittable[BscanCounts] = None
     centre_point_um: Omittable[float] = None
     etdrs: Omittable[dict[str, SectorResult]] = None
+    referral: ReferralName = "none"  # the most that it shows or suggests
+    values: dict[str, float] = {}  # the measurements that are followed over time
+    fluid: Omittable[FluidState] = None
+    key_bscan: Omittable[int] = None  # the one on the page, from 0, in the order of their positions
+    key_frame: Omittable[str] = None  # the same, as a viewer counts it
 
 
 class EarlierVisit(_Result):
     study_instance_uid: str
-    date: date
+    date: datetime.date
     not_compared: str | None
     technique: Technique
     grades: dict[str, str]
     fluid: bool | None
     values: dict[str, float]
+    signed: bool = False  # its grades are a person's
 
 
 class StageChangeResult(_Result):
@@ -144,6 +165,8 @@ class StageChangeResult(_Result):
     before: str
     now: str
     worse: bool
+    since: datetime.date | None = None
+    signed: bool = False  # the earlier grade is a person's
 
 
 class DifferenceResult(_Result):
@@ -152,6 +175,7 @@ class DifferenceResult(_Result):
     now: float
     per_year: float | None
     beyond_repeatability: bool
+    limit: float | None = None  # of repeatability, if it is known
 
 
 class ChangeResult(_Result):
@@ -161,6 +185,11 @@ class ChangeResult(_Result):
     stages: list[StageChangeResult]
     differences: list[DifferenceResult]
     new_fluid: bool
+    course: Course | None = None
+    date: datetime.date | None = None  # this and the next three are this study's
+    grades: dict[str, str] = {}
+    fluid: bool | None = None
+    values: dict[str, float] = {}
 
 
 class EyeResult(_Result):
@@ -182,6 +211,9 @@ class EyeResult(_Result):
     not_assessed: list[str]
     images: list[ImageResult]
     change: list[ChangeResult] = []
+    reasons: list[ReasonResult] = []  # the review reasons and every other remark, most urgent first
+    sign_scores: dict[str, float] = {}
+    clinical: Omittable[ClinicalFacts] = None
 
     @property
     def scales(self) -> dict[str, ScaleResult]:
@@ -213,6 +245,7 @@ class StudyResult(_Result):
     notes: list[str]
     made_by: dict[str, str]
     disclaimer: str
+    reasons: list[ReasonResult] = []  # for a referral that is no single eye's
 
     @property
     def images(self) -> list[ImageResult]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from amdnode.domain.clinical import ClinicalFacts
 from amdnode.domain.referral import Referral
 from amdnode.domain.visits import Visit
 
@@ -29,3 +30,5 @@ class Order:
     kinds: frozenset[ResultKind] = USUAL_KINDS
     predecessor: Predecessor | None = None
     visits: tuple[Visit, ...] = ()  # that may be the same patient's, and earlier
+    clinical: tuple[ClinicalFacts, ...] = ()
+    uids: tuple[str, ...] = ()  # each file's SOP Instance UID, if known, so that a missing file can be named

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from amdnode.domain.images import Laterality
+from amdnode.domain.signed import SignedGrade
 
+Value = TypeVar("Value")
+Omittable: TypeAlias = Annotated[Value | None, Field(exclude_if=lambda value: value is None)]  # no key, and no null
 Technique: TypeAlias = Literal["photograph", "OCT volume", "OCT lines"]
 # Each measurement's name in a report, and its unit.
 MEASURES = {
@@ -18,6 +21,17 @@ MEASURES = {
     "fluid_volume_mm3": ("Volume of fluid", "mm³"),
     "central_thickness_um": ("Central subfield thickness", "µm"),
     "centre_point_um": ("Thickness at the fovea", "µm"),
+    "central_subfield_bm_um": ("Central subfield thickness to Bruch's membrane", "µm"),
+    "centre_point_bm_um": ("Thickness at the fovea to Bruch's membrane", "µm"),
+    "intraretinal_fluid_1mm_nl": ("Intraretinal fluid in the central 1 mm", "nl"),
+    "intraretinal_fluid_6mm_nl": ("Intraretinal fluid in the central 6 mm", "nl"),
+    "subretinal_fluid_1mm_nl": ("Subretinal fluid in the central 1 mm", "nl"),
+    "subretinal_fluid_6mm_nl": ("Subretinal fluid in the central 6 mm", "nl"),
+    "detachment_1mm_nl": ("Detachment in the central 1 mm", "nl"),
+    "detachment_6mm_nl": ("Detachment in the central 6 mm", "nl"),
+    "atrophy_area_mm2": ("Area of atrophy", "mm²"),
+    "atrophy_root_mm": ("Square root of the area of atrophy", "mm"),
+    "atrophy_fovea_mm": ("Distance from atrophy to the fovea", "mm"),
 }
 
 
@@ -36,18 +50,21 @@ class Patient(BaseModel, frozen=True):
 class Record(BaseModel, frozen=True):
     """One eye, as one device saw it by one technique."""
 
-    laterality: Laterality
+    laterality: Laterality | None  # an eye of unknown side is remembered, but never compared
     technique: Technique
     device: str
     models: str  # a digest of the bundles that read it
     protocol: str
     grades: dict[str, str]  # by scale; one that was withheld is left out
     confidence: dict[str, float]
-    fluid: bool | None  # None where the images cannot say
+    fluid: bool | None  # None where the images cannot say, or it is uncertain
     values: dict[str, float]  # by the keys of MEASURES
+    withheld: Omittable[dict[str, str]] = None  # grades of disease that the evidence showed, but were not stated
+    fovea_offset_mm: Omittable[tuple[float, float]] = None  # from the centre of a volume, where the fovea was seen
+    urgent: Omittable[tuple[str, ...]] = None  # the scales whose evidence was urgent; None in earlier releases
 
     @property
-    def subject(self) -> tuple[str, str, str]:
+    def subject(self) -> tuple[str | None, str, str]:
         """A visit has one record for each."""
         return self.laterality, self.technique, self.device
 
@@ -64,17 +81,29 @@ class Visit(BaseModel, frozen=True):
     taken: datetime
     source: tuple[str, str, str]  # one of its images, to refer to: class, series and instance UID
     records: tuple[Record, ...]
+    signed: Omittable[SignedGrade] = None
+
+    @property
+    def sides(self) -> set[Laterality | None]:
+        """The eyes that it may show."""
+        sides = {record.laterality for record in self.records}
+        sides |= {eye.laterality for eye in self.signed.eyes} if self.signed else set()
+        return {"R", "L", None} if None in sides else sides
 
     def earlier_among(self, visits: Iterable["Visit"]) -> tuple["Visit", ...]:
         """Those of the same patient that were taken before this one and show one of its eyes, oldest first."""
-        sides = {record.laterality for record in self.records}
-        found = [
-            visit
-            for visit in visits
-            if self.patient.is_identified
-            and visit.patient == self.patient
-            and visit.study_uid != self.study_uid
-            and visit.taken < self.taken
-            and sides & {record.laterality for record in visit.records}
-        ]
+        history = history_of(self.patient, self.study_uid, self.taken, visits)
+        found = [visit for visit in history if visit.taken < self.taken and self.sides & visit.sides]
         return tuple(sorted(found, key=lambda visit: (visit.taken, visit.study_uid)))
+
+
+def history_of(patient: Patient, study_uid: str, taken: datetime | None, visits: Iterable[Visit]) -> list[Visit]:
+    """The patient's other visits that may have come before this study. Without its date, any may have."""
+    return [
+        visit
+        for visit in visits
+        if patient.is_identified
+        and visit.patient == patient
+        and visit.study_uid != study_uid
+        and (taken is None or visit.taken <= taken)
+    ]

@@ -59,7 +59,11 @@ def load_protocol(folder: Path | None, site_lesions: Sequence[str] = ()) -> Prot
     except ValidationError as error:
         raise UserError(_explain(error.errors()[0], origins, files["general.toml"])) from None
     _check_names(protocol, origins)
-    return protocol
+    if not folder:
+        return protocol
+    # A site's file may be older than a measurement.
+    limits = shipped_protocol().change.repeatability | protocol.change.repeatability
+    return protocol.model_copy(update={"change": protocol.change.model_copy(update={"repeatability": limits})})
 
 
 def _protocol_files(folder: Path) -> dict[str, Path]:
@@ -89,8 +93,12 @@ def _check_names(protocol: Protocol, origins: dict[str, Path]) -> None:
             raise UserError(f"{path}: rename scales.{name}. Use up to 16 small letters or digits, and no JSON key.")
         if name in MAIN_SCALES and (left := [k for k in Kind if name in SIGNS[k] and k not in scale.images]):
             raise UserError(f"{path}: scales.{name}.images must include {left[0].value}, or it would go ungraded.")
-        for grade in scale.grades:
+        for grade in scale.forms:
             if meanings.setdefault(grade.code or grade.grade, grade.meaning) != grade.meaning:
                 raise UserError(f'{path}: another scale has a grade {grade.grade}. Give this one its own code = "...".')
+    for name, grades in protocol.change.lasting.items():
+        known = [grade.grade for grade in protocol.scales[name].grades] if name in protocol.scales else grades
+        if unknown := set(grades) - set(known):
+            raise UserError(f"{origins['change']}: change.lasting.{name} names {min(unknown)}; use {', '.join(known)}.")
     if (score := protocol.simplified_score) and score.scale not in protocol.scales:
         raise UserError(f"{origins['simplified_score']}: simplified_score.scale names no scale.")

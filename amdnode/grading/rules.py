@@ -1,9 +1,12 @@
 """One scale's verdict on one image, and on all the images of an eye."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from amdnode.domain.evidence import SIGN_NAMES, Call, Reading
-from amdnode.domain.referral import Referral
+from amdnode.domain.images import Kind
+from amdnode.domain.lesions import SUSPICIOUS
+from amdnode.domain.referral import Reason, Referral
 from amdnode.grading.protocol import Grade, Protocol, Rule, Scale
 
 
@@ -26,102 +29,152 @@ class Verdict:
     supported: Referral = Referral.NONE  # by the evidence, whether or not the grade is withheld
     suspected: Referral = Referral.NONE  # by what is unsure or withheld
     grounds: Grounds | None = None
-    doubts: tuple[str, ...] = ()  # why a person should check whether the grade is worse
+    seen: Grade | None = None  # the grade of disease that the evidence shows, whether or not it is withheld
+    possible: Grade | None = None  # a worse grade that is less likely than not, but not ruled out
+    doubts: tuple[Reason, ...] = ()  # why a stated grade may be worse, each with the referral if it is
+    unstated: tuple[Reason, ...] = ()  # what supports a referral although no stated grade says so
 
     def withheld(self, reason: str, suspected: Referral = Referral.NONE) -> "Verdict":
-        return Verdict(
-            None, (*self.abstain, *self.doubts, reason), None, self.supported, max(self.suspected, suspected)
-        )
+        unstated = self.unstated
+        if self.grade and self.grade.referral and self.grounds:
+            rule = self.grounds.rule
+            unstated += (Reason(f"signs of {SIGN_NAMES[rule.sign]}" if rule.sign else rule.name, self.grade.referral),)
+        abstain = (*self.abstain, *(doubt.text for doubt in self.doubts), reason)
+        suspected = max(self.suspected, suspected)
+        return Verdict(None, abstain, None, self.supported, suspected, None, self.seen, self.possible, (), unstated)
 
     @property
-    def concerns(self) -> tuple[str, ...]:
-        return (self.grounds.rule.name, *self.doubts) if self.grounds and self.grounds.rule.review else self.doubts
+    def asks_for_review(self) -> bool:
+        return bool(self.grounds and self.grounds.rule.review)
 
 
-def judge(reading: Reading, scale: Scale, protocol: Protocol, age_years: int | None) -> Verdict:
-    verdict = _with_doubts(_apply_rules(reading, scale), reading, scale)
+def judge(
+    reading: Reading, scale: Scale, protocol: Protocol, age_years: int | None, acuity_logmar: float | None = None
+) -> Verdict:
+    rules = [rule for rule in scale.rules if rule.applies_at(acuity_logmar)]
+    blind = reading.quality_problem or (reading.macula_problem if scale.needs_macula else None)
+    verdict = _with_doubts(_apply_rules(reading, scale, rules), reading, scale, rules, protocol, blind=bool(blind))
+    if scale.sign in reading.contradicted and not max(verdict.supported, verdict.suspected):
+        reason = f"the classifier sees no {SIGN_NAMES[scale.sign]}, but its lesions were outlined; look at the overlay"
+        verdict = _doubted(verdict, Reason(reason, Referral.ROUTINE))
+    if scale.sign == "oedema" and reading.fluid_state == "uncertain" and verdict.grade and not verdict.seen:
+        verdict = verdict.withheld("fluid is uncertain: the classifier and the outlines disagree", Referral.ROUTINE)
     young = age_years is not None and age_years < protocol.youngest_amd_years
-    if scale.sign == "amd" and young and verdict.grade not in (None, scale.grades[0]):
-        verdict = verdict.withheld(f"signs of AMD under the age of {protocol.youngest_amd_years} are not staged")
-    if blind := reading.quality_problem or (reading.macula_problem if scale.needs_macula else None):
+    if scale.sign == "amd" and young and verdict.grade and verdict.seen:
+        reason = f"signs of AMD under the age of {protocol.youngest_amd_years} are not staged"
+        verdict = verdict.withheld(reason, Referral.ROUTINE)
+    if blind:
         # Doubt is to be expected of a poor image, and must not overrule a good one. What it plainly shows counts.
-        verdict = Verdict(None, (blind,), supported=verdict.supported)
+        verdict = replace(verdict.withheld(blind), abstain=(blind,), suspected=Referral.NONE, possible=None)
     if reading.side_problem:
         verdict = verdict.withheld(reading.side_problem, Referral.URGENT)
     return verdict
 
 
 def combine(verdicts: list[Verdict], scale: Scale) -> Verdict:
-    """The most severe grade, unless an image with no grade points to something that needs more.
+    """The most severe grade. An image with no grade that points to something worse withholds a grade of no disease,
+    and puts a grade of disease in doubt.
 
     Fields overlap, so lesions are never added up across them.
     """
-    graded = [((scale.grades.index(v.grade), _reviewed(v), v.confidence or 0), v) for v in verdicts if v.grade]
+    graded = [((scale.severity(v.grade), v.asks_for_review, v.confidence or 0), v) for v in verdicts if v.grade]
     worst = max(graded, key=lambda entry: entry[0])[1] if graded else None
-    supported = max(v.supported for v in verdicts)
-    unsettled = [v for v in verdicts if not worst or max(v.supported, v.suspected) > worst.supported]
-    if reasons := [reason for v in unsettled for reason in v.abstain]:
-        return Verdict(None, tuple(dict.fromkeys(reasons)), None, supported)
-    assert worst
-    return replace(worst, supported=supported, doubts=tuple(dict.fromkeys(d for v in unsettled for d in v.doubts)))
-
-
-def _reviewed(verdict: Verdict) -> bool:
-    return bool(verdict.grounds and verdict.grounds.rule.review)
-
-
-def _call(reading: Reading, sign: str | None) -> Call:
-    if sign is None:
-        return Call.PRESENT
-    return reading.scores[sign].call if sign in reading.scores else Call.ABSENT
-
-
-def _apply_rules(reading: Reading, scale: Scale) -> Verdict:
-    """The most severe rule that fires; among equals, one that asks for review, and then the first."""
-    fired = [
-        Grounds(rule, rows, reading)
-        for rule in scale.rules
-        if _call(reading, rule.sign) is Call.PRESENT and ((rows := rule.met_by(reading.spots)) or not rule.lesions)
-    ]
-    score, disease, mildest = reading.scores[scale.sign], SIGN_NAMES[scale.sign], scale.grades[1].referral
-    grounds = max(fired, key=lambda g: (scale.grades.index(scale.grade_of(g.rule)), g.rule.review), default=None)
-    if grounds and (grade := scale.grade_of(grounds.rule)) != scale.grades[0]:
-        probability = reading.scores.get(grounds.rule.sign or scale.sign, score).probability
-        confidence = probability * _clearness(grade, reading, scale)
-        return Verdict(grade, confidence=confidence, supported=grade.referral, grounds=grounds)
-    if score.call is Call.PRESENT and not grounds:
-        reason = f"the classifier sees {disease}, but no lesion that would grade it was outlined"
-        return Verdict(None, (reason,), supported=mildest, suspected=Referral.ROUTINE)
-    if scale.sign in reading.contradicted:
-        reason = f"the classifier sees no {disease}, but its lesions were outlined; look at the overlay"
-        return Verdict(None, (reason,), suspected=max(mildest, Referral.ROUTINE))
-    return Verdict(
-        scale.grades[0], confidence=1 - score.probability, supported=scale.grades[0].referral, grounds=grounds
+    stated = worst.grade.referral if worst and worst.grade else Referral.NONE
+    unsettled = [v for v in verdicts if not worst or max(v.supported, v.suspected) > stated]
+    reasons = [Reason(text, max(v.supported, v.suspected)) for v in unsettled for text in v.abstain]
+    seen = max((v.seen for v in verdicts if v.seen), key=scale.severity, default=None)
+    possible = max((v.possible for v in verdicts if v.possible), key=scale.severity, default=None)
+    if worst and (worst.seen or not reasons):
+        verdict = replace(worst, doubts=_distinct([*reasons, *(doubt for v in unsettled for doubt in v.doubts)]))
+    else:
+        verdict = Verdict(None, tuple(dict.fromkeys(reason.text for reason in reasons)))
+    return replace(
+        verdict,
+        supported=max(v.supported for v in verdicts),
+        suspected=max(v.suspected for v in verdicts),
+        seen=seen,
+        possible=None if possible and seen and scale.severity(possible) <= scale.severity(seen) else possible,
+        unstated=_distinct(reason for v in unsettled for reason in v.unstated),
     )
 
 
-def _clearness(grade: Grade, reading: Reading, scale: Scale) -> float:
+def _distinct(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
+    return tuple(dict.fromkeys(reasons))
+
+
+def _apply_rules(reading: Reading, scale: Scale, rules: list[Rule]) -> Verdict:
+    """The most severe rule that fires; among equals, one that asks for review, and then the first."""
+    rules = [rule for rule in rules if not rule.sign or reading.call(rule.sign) is Call.PRESENT]
+    fired = [Grounds(rule, rows, reading) for rule in rules if (rows := rule.met_by(reading)) or not rule.lesions]
+    grounds = max(fired, key=lambda g: (scale.severity(scale.grade_of(g.rule)), g.rule.review), default=None)
+    if grounds and (grade := scale.grade_of(grounds.rule)).grade != scale.grades[0].grade:
+        sign = grounds.rule.sign
+        confidence = min(reading.scores[sign].probability, _clearness(grade, reading, scale, rules)) if sign else None
+        return Verdict(grade, confidence=confidence, supported=grade.referral, grounds=grounds, seen=grade)
+    if reading.call(scale.sign) is Call.PRESENT and not grounds:
+        reason = f"the classifier sees {SIGN_NAMES[scale.sign]}, but no lesion that would grade it was outlined"
+        return Verdict(None, (reason,), supported=scale.grades[1].referral, suspected=Referral.ROUTINE)
+    clear, confidence = scale.grades[0], 1 - reading.scores[scale.sign].probability
+    return Verdict(clear, confidence=confidence, supported=clear.referral, grounds=grounds)
+
+
+def _clearness(grade: Grade, reading: Reading, scale: Scale, rules: list[Rule]) -> float:
     """In fuzzy logic, how true it is that some rule gives this grade and that none gives a worse one."""
     degrees = [0.0] * len(scale.grades)
-    for rule in scale.rules:
-        if _call(reading, rule.sign) is Call.PRESENT:
-            rank = scale.grades.index(scale.grade_of(rule))
-            degrees[rank] = max(degrees[rank], rule.degree(reading.spots))
-    own, *worse = degrees[scale.grades.index(grade) :]
+    for rule in rules:
+        rank = scale.rank(rule.grade)
+        degrees[rank] = max(degrees[rank], rule.degree(reading))
+    own, *worse = degrees[scale.rank(grade.grade) :]
     return min(own, 1 - max(worse, default=0))
 
 
-def _with_doubts(verdict: Verdict, reading: Reading, scale: Scale) -> Verdict:
-    """A sign in doubt withholds "no disease". A grade of disease is a lower bound, so it stands, and is reviewed."""
-    doubted = [
-        (scale.grade_of(rule).referral, rule.sign)
-        for rule in scale.rules
-        if rule.sign and _call(reading, rule.sign) is Call.UNSURE and (rule.sign == scale.sign or not rule.lesions)
-    ]
-    referral, sign = max(doubted, key=lambda entry: entry[0], default=(Referral.NONE, scale.sign))
-    if referral <= verdict.supported:
+def _with_doubts(
+    verdict: Verdict, reading: Reading, scale: Scale, rules: list[Rule], protocol: Protocol, *, blind: bool
+) -> Verdict:
+    """A sign in doubt matters only if it would refer the eye more urgently were it present."""
+    doubted = list(_would_fire(reading, rules, protocol))
+    if not doubted:
+        could_refer = any(rule.sign == scale.sign and scale.grade_of(rule).referral for rule in rules)
+        unstaged = could_refer and reading.call(scale.sign) is Call.UNSURE and not verdict.seen
+        return _doubted(verdict, Reason(_in_doubt(scale.sign), Referral.ROUTINE)) if unstaged else verdict
+
+    def strongly_suspected(rule: Rule) -> bool:
+        score = reading.scores[rule.sign or scale.sign]
+        high = reading.kind is Kind.PHOTOGRAPH and not blind and score.probability >= protocol.strongly_suspected_from
+        return scale.grade_of(rule).referral is Referral.URGENT and (high or score.call is Call.PRESENT)
+
+    rule = max(doubted, key=lambda one: (strongly_suspected(one), scale.severity(scale.grade_of(one))))
+    grade, sign = scale.grade_of(rule), rule.sign or scale.sign
+    if scale.severity(grade) > scale.severity(verdict.seen or scale.grades[0]):
+        verdict = replace(verdict, possible=grade)
+    if grade.referral <= verdict.supported:
         return verdict
-    reason = f"{SIGN_NAMES[sign]} can be neither confirmed nor ruled out; a person should look"
-    if verdict.grade in (None, scale.grades[0]):
-        return verdict.withheld(reason, referral)
-    return replace(verdict, suspected=referral, doubts=(reason,))
+    if not strongly_suspected(rule):
+        return _doubted(verdict, Reason(_in_doubt(sign), grade.referral))
+    reason = Reason(f"{SIGN_NAMES[sign]} is strongly suspected", grade.referral)
+    verdict = replace(verdict, supported=grade.referral, unstated=(reason,))
+    return verdict if verdict.seen else verdict.withheld(reason.text)
+
+
+def _would_fire(reading: Reading, rules: list[Rule], protocol: Protocol) -> Iterator[Rule]:
+    """The rules that lack only a sign in doubt.
+
+    A doubted disease's lesions are outlined as suspicious areas. Those stand in for a rule's lesions only where its
+    sign would refer the eye by itself, so that faint outlines are never the cause of a review.
+    """
+    for rule in rules:
+        if rule.sign and not rule.review and reading.call(rule.sign) is Call.UNSURE:
+            stand_ins = (SUSPICIOUS.name,) if protocol.refers_alone(rule.sign) else ()
+            if not rule.lesions or rule.model_copy(update={"lesions": rule.lesions + stand_ins}).met_by(reading):
+                yield rule
+
+
+def _in_doubt(sign: str) -> str:
+    return f"{SIGN_NAMES[sign]} can be neither confirmed nor ruled out"
+
+
+def _doubted(verdict: Verdict, doubt: Reason) -> Verdict:
+    """A doubt withholds "no disease". A grade of disease is a lower bound, so it stands."""
+    if verdict.grade and verdict.seen:
+        return replace(verdict, suspected=max(verdict.suspected, doubt.referral), doubts=(*verdict.doubts, doubt))
+    return verdict.withheld(doubt.text, doubt.referral)

@@ -36,9 +36,12 @@ def statements(trend: Trend, protocol: Protocol) -> Iterator[tuple[Code, str]]:
             codes.PRIOR,
             "; ".join([f"{one.visit.taken:%Y-%m-%d}, study {one.visit.study_uid}", use, *grades, *values]),
         )
+    if trend.course:
+        yield codes.CHANGE, f"Fluid: {trend.course}"
     for stage in trend.stages:
         yield codes.CHANGE, f"{protocol.scales[stage.scale].title}: {stage.before} then, {stage.now} now"
     for difference in trend.differences:
         direction = "increased" if difference.now > difference.before else "decreased"
         verdict = direction if difference.beyond_repeatability else "no change beyond the method's repeatability"
+        verdict = verdict if difference.limit is not None else "the method's repeatability is not known"
         yield codes.CHANGE, f"{MEASURES[difference.measure][0]}: {verdict}"

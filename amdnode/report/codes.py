@@ -1,14 +1,14 @@
 """The coded concepts of the results. What has no confirmed standard code is in amdnode's private scheme."""
 
 from pydicom.sr.codedict import codes
-from pydicom.sr.coding import Code
+from pydicom.sr.coding import Code as Code
 
 from amdnode.domain.evidence import Quality
 from amdnode.domain.images import Laterality
 from amdnode.domain.lesions import LESIONS, Lesion
-from amdnode.domain.referral import Referral
 from amdnode.domain.visits import MEASURES
 from amdnode.grading.protocol import Grade, Protocol
+from amdnode.report import wording
 
 SCHEME = "99AMDNODE"
 
@@ -33,6 +33,7 @@ CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
 STUDY_UID = codes.DCM.ProcedureStudyInstanceUID
 PROCESSING_EQUIPMENT = codes.DCM.ProcessingEquipment
 IMAGING = codes.cid100.ImagingProcedure
+DEVICE, PERSON = codes.DCM.Device, codes.DCM.Person
 COMMENT = codes.DCM.Comment
 AREA, VOLUME = codes.SCT.Area, codes.SCT.Volume
 ANSWERS = {True: codes.SCT.Yes, False: codes.SCT.No}
@@ -42,16 +43,13 @@ UNITLESS = Code("1", "UCUM", "no units")
 MM2 = Code("mm2", "UCUM", "square millimeter")
 UM = Code("um", "UCUM", "micrometer")
 MM3 = Code("mm3", "UCUM", "cubic millimeter")
+MM = Code("mm", "UCUM", "millimeter")
+NL = Code("nl", "UCUM", "nanoliter")
 
 TITLE = private("report", "Retinal Imaging Measurement Report")
 REFERRAL = private("referral", "Referral")
-REFERRALS = {
-    Referral.NONE: private("refer-none", "No referral"),
-    Referral.ROUTINE: private("refer-routine", "Routine referral"),
-    Referral.REVIEW: private("refer-review", "Review by a person"),
-    Referral.URGENT: private("refer-urgent", "Urgent referral"),
-}
-NOT_GRADED = private("not-graded", "Not graded: this is not a normal result")
+REFERRALS = {referral: private(f"refer-{referral}", title) for referral, title in wording.REFERRAL_TITLES.items()}
+NOT_GRADED = private("not-graded", wording.NOT_GRADED)
 ABSTAINED = private("abstained", "Abstained")
 ABSTAIN_REASON = private("abstain-reason", "Reason for abstaining")
 REVIEW_REASON = private("review-reason", "Reason for review")
@@ -112,7 +110,7 @@ DERIVATIONS = (
 )
 CHANGE_UNITS = {
     name: (unit, Code(f"{unit.value}/a", "UCUM", f"{unit.meaning} per year"))
-    for name, unit in (("mm²", MM2), ("mm³", MM3), ("µm", UM))
+    for name, unit in (("mm²", MM2), ("mm³", MM3), ("µm", UM), ("mm", MM), ("nl", NL))
 }
 DISC_SCALE = private("disc-scale", "Estimated from the size of the optic disc")
 NOMINAL_SPACING = private("nominal-spacing", "Estimated from the camera's nominal pixel spacing")
@@ -140,5 +138,5 @@ def private_codes(protocol: Protocol) -> list[Code]:
     found += [*REFERRALS.values(), *AMD_FORMS.values(), *ZONES.values(), *POINTS, *RISKS, *map(lesion_code, LESIONS)]
     found += [*BSCANS, *FOVEA_PLACE, *SECTOR_THICKNESS.values(), *DERIVATIONS, *map(measure_code, MEASURES)]
     for name, scale in protocol.scales.items():
-        found += [scale_code(name, protocol), *map(grade_code, scale.grades)]
+        found += [scale_code(name, protocol), *map(grade_code, scale.forms)]
     return list(dict.fromkeys(code for code in found if code.scheme_designator == SCHEME))

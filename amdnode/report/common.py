@@ -13,8 +13,9 @@ from amdnode.domain.revision import Predecessor
 from amdnode.grading.protocol import Protocol
 from amdnode.ingest.header import MANUFACTURER, Instance, day, text
 from amdnode.report.codes import SCHEME
+from amdnode.report.wording import NOT_CERTIFIED
 
-DISCLAIMER = "Unverified result. amdnode is not a certified medical device."
+DISCLAIMER = f"Unverified result. {NOT_CERTIFIED}"
 _COPIED = (
     *("PatientName", "PatientID", "IssuerOfPatientID", "StudyInstanceUID", "AccessionNumber", "StudyID"),
     *("ReferringPhysicianName", "StudyDescription"),
@@ -37,7 +38,11 @@ class Edition:
 
     @property
     def provenance(self) -> dict[str, str]:
-        return {"protocol": self.protocol.identity, **self.models}
+        return {"protocol": self.protocol.identity, "operating_point": self.protocol.operating_point, **self.models}
+
+    @property
+    def made_by(self) -> dict[str, str]:
+        return {"software": __version__, **self.provenance}
 
     def series(self, content: str, number: int) -> dict[str, Any]:
         """highdicom's arguments for a new object in a series of its own."""

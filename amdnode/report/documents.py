@@ -1,6 +1,6 @@
 """For viewers that show neither SEG nor SR: the page as Encapsulated PDF, the pictures as Secondary Capture."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import cv2
@@ -9,47 +9,71 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from amdnode.domain.arrays import Pixels
-from amdnode.domain.images import EYE_NAMES
+from amdnode.domain.images import EYE_NAMES, Kind
+from amdnode.domain.results import StudyResult
 from amdnode.report import codes
 from amdnode.report.common import DISCLAIMER, Edition, new_uid, reference
+from amdnode.report.figures import shown_image
 from amdnode.report.outcome import ImageOutcome, Outcome
 from amdnode.report.page.layout import render
+from amdnode.report.page.stored import picture_key, to_jpeg
+from amdnode.report.parts import Failures
 from amdnode.report.pictures import MAPS
+from amdnode.report.wording import StudyWording
 
 _PAGE_SERIES, _PICTURE_SERIES = 98, 99
 _LINE_PX = 17
 
 
-def build_pdf(outcome: Outcome, report: Dataset) -> Dataset:
-    series = outcome.edition.series(f"page, referral {outcome.referral}", _PAGE_SERIES)
-    document = _object(uid.EncapsulatedPDFStorage, "DOC", series, outcome.edition)
-    document.DocumentTitle = f"amdnode retinal report: {codes.REFERRALS[outcome.referral].meaning}"
+def page_pictures(result: StudyResult, outcome: Outcome) -> dict[str, bytes]:
+    """Of the images that the page shows."""
+    pixels = {image.sources[0].uid: image.pictures for image in outcome.images}
+    shown = [image for eye in result.eyes for kind in Kind if (image := shown_image(eye, kind))]
+    return {
+        picture_key(image, name): to_jpeg(picture)
+        for image in shown
+        for name, picture in pixels[image.sop_instance_uids[0]].items()
+    }
+
+
+def build_pdf(
+    result: StudyResult, wording: StudyWording, pictures: Mapping[str, bytes], edition: Edition, report: Dataset
+) -> Dataset:
+    verified = "verified " if wording.signature else ""
+    series = edition.series(f"{verified}page, referral {wording.referral}", _PAGE_SERIES)
+    document = _object(uid.EncapsulatedPDFStorage, "DOC", series, edition, wording.disclaimer)
+    document.DocumentTitle = f"amdnode {verified}retinal report: {wording.title}"
     document.ConceptNameCodeSequence = [hd.sr.CodedConcept.from_code(codes.TITLE)]
     document.SourceInstanceSequence = [reference(report.SOPClassUID, report.SOPInstanceUID)]
-    document.AcquisitionDateTime = outcome.edition.subject.taken and f"{outcome.edition.subject.taken:%Y%m%d%H%M%S}"
-    document.BurnedInAnnotation, document.VerificationFlag = "YES", "UNVERIFIED"
+    document.AcquisitionDateTime = edition.subject.taken and f"{edition.subject.taken:%Y%m%d%H%M%S}"
+    document.BurnedInAnnotation, document.VerificationFlag = "YES", report.VerificationFlag
     document.MIMETypeOfEncapsulatedDocument = "application/pdf"
-    document.EncapsulatedDocument = pages = render(outcome)
+    document.EncapsulatedDocument = pages = render(result, wording, edition.subject, pictures)
     document.EncapsulatedDocumentLength = len(pages)
     return document
 
 
-def build_captures(outcome: Outcome) -> Iterator[Dataset]:
+def build_captures(outcome: Outcome, failures: Failures) -> Iterator[Dataset]:
     """A series for each eye."""
     for eye in outcome.eyes:
         series = outcome.edition.series(f"{EYE_NAMES[eye.laterality]}, overlays", _PICTURE_SERIES)
         pictures = [(image, name) for image in outcome.images_of(eye) for name in image.pictures]
         for number, (image, name) in enumerate(pictures, 1):
             own = series | {"sop_instance_uid": new_uid(), "instance_number": number}
-            capture = _object(uid.SecondaryCaptureImageStorage, "OT", own, outcome.edition)
-            capture.ImageType, capture.PatientOrientation = ["DERIVED", "SECONDARY"], None
-            capture.Laterality, capture.BurnedInAnnotation = eye.laterality, "NO"
-            capture.SourceImageSequence = [reference(source.class_uid, source.uid) for source in image.sources]
-            capture.set_pixel_data(_captioned(image, name), "RGB", 8, generate_instance_uid=False)
-            yield capture
+            with failures.isolating("an overlay picture"):
+                yield _capture(image, name, own, outcome.edition)
 
 
-def _object(class_uid: str, modality: str, series: dict[str, Any], edition: Edition) -> Dataset:
+def _capture(image: ImageOutcome, name: str, series: dict[str, Any], edition: Edition) -> Dataset:
+    capture = _object(uid.SecondaryCaptureImageStorage, "OT", series, edition, DISCLAIMER)
+    capture.ImageType, capture.PatientOrientation = ["DERIVED", "SECONDARY"], None
+    capture.Laterality, capture.BurnedInAnnotation = image.reading.laterality, "NO"
+    capture.SourceImageSequence = [reference(source.class_uid, source.uid) for source in image.sources]
+    capture.set_pixel_data(_captioned(image, name), "RGB", 8, generate_instance_uid=False)
+    return capture
+
+
+def _object(class_uid: str, modality: str, series: dict[str, Any], edition: Edition, disclaimer: str) -> Dataset:
     syntax = uid.ExplicitVRLittleEndian
     result: Dataset = hd.SOPClass(
         edition.subject.study_uid, sop_class_uid=class_uid, modality=modality, transfer_syntax_uid=syntax, **series
@@ -61,21 +85,21 @@ def _object(class_uid: str, modality: str, series: dict[str, Any], edition: Edit
     equipment.PurposeOfReferenceCodeSequence = [hd.sr.CodedConcept.from_code(codes.PROCESSING_EQUIPMENT)]
     equipment.Manufacturer = series["manufacturer"]
     made_by = "; ".join(f"{name}: {value.split(' metadata')[0]}" for name, value in edition.provenance.items())
-    equipment.ContributionDescription = f"{DISCLAIMER} {made_by}".encode()[:1024].decode(errors="ignore")
+    equipment.ContributionDescription = f"{disclaimer} {made_by}".encode()[:1024].decode(errors="ignore")
     return result
 
 
 def _captioned(image: ImageOutcome, name: str) -> Pixels:
     white, side = (255, 255, 255), EYE_NAMES[image.reading.laterality].capitalize()
     if style := MAPS.get(name):
-        lines = [(f"{side}: {style.title}, {style.low_um} to {style.high_um} um", white)]
+        lines = [(f"{side}: {style.title}, {style.low} to {style.high} {style.unit}", white)]
     else:
         lines = [(f"{side}: {f'B-scan {image.key_frame}' if name == 'bscan' else name}", white)]
         lines += [(found.lesion.label, found.lesion.rgb) for found in image.reading.findings]
     picture = image.pictures[name]
     strip = np.full((_LINE_PX * (len(lines) + 1) + 8, picture.shape[1], 3), 70, np.uint8)
     if style:
-        strip[:5] = style.paint(np.linspace(style.low_um, style.high_um, picture.shape[1])[None])
+        strip[:5] = style.paint(np.linspace(style.low, style.high, picture.shape[1])[None])
     for number, (line, colour) in enumerate([*lines, (DISCLAIMER, white)], 1):
         cv2.putText(strip, line, (4, number * _LINE_PX + 2), cv2.FONT_HERSHEY_SIMPLEX, 0.36, colour, 1, cv2.LINE_AA)
     return np.vstack([picture, strip])

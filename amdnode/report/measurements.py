@@ -9,6 +9,8 @@ from pydicom.sr.coding import Code
 from amdnode.domain.evidence import Reading
 from amdnode.domain.images import Kind
 from amdnode.domain.lesions import Finding
+from amdnode.domain.visits import MEASURES
+from amdnode.grading.records import of_macula
 from amdnode.report import codes
 
 _LARGEST = (codes.LARGEST_DIAMETER, codes.LARGEST_HEIGHT, codes.LARGEST_SECTION, codes.LARGEST_VOLUME)
@@ -71,5 +73,7 @@ def _scan_measurements(reading: Reading) -> Iterator[tuple[Code, float | None, C
         yield from ((code, at + 1, codes.UNITLESS) for code, at in zip(codes.FOVEA_PLACE, macula.fovea, strict=True))
     yield codes.CENTRE_POINT, macula.centre_point_um, codes.UM
     yield from ((codes.SECTOR_THICKNESS[name], one.thickness_um, codes.UM) for name, one in macula.sectors.items())
+    for name, value in of_macula(reading, macula).items():
+        yield codes.measure_code(name), value, codes.CHANGE_UNITS[MEASURES[name][1]][0]
     if whole := macula.sectors.get("whole"):
         yield codes.TOTAL_VOLUME, whole.volume_mm3, codes.MM3

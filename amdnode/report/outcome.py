@@ -7,7 +7,7 @@ from pydicom import Dataset
 from amdnode.domain.arrays import Pixels
 from amdnode.domain.evidence import Reading
 from amdnode.domain.images import Declined, Laterality
-from amdnode.domain.referral import Referral
+from amdnode.domain.referral import Reason, Referral
 from amdnode.grading.change import Trend
 from amdnode.grading.eyes import Eye
 from amdnode.grading.rules import Grounds, Verdict
@@ -24,6 +24,7 @@ class ImageOutcome:
     seg: Dataset | None
     pictures: dict[str, Pixels]
     key_frame: str = ""  # which B-scan the picture shows, as the viewer counts
+    key_bscan: int | None = None  # the same, from 0, in the order of their positions
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Outcome:
     declined: list[Declined]
     simplified_score: Risk | None
     trends: dict[Laterality | None, list[Trend]]
+    reasons: tuple[Reason, ...] = ()  # for a referral that is no single eye's
 
     @property
     def referral(self) -> Referral:
@@ -42,7 +44,7 @@ class Outcome:
             return Referral.REVIEW  # with nothing judged, "none" would read as a healthy patient
         earlier = self.edition.predecessor
         standing = earlier.referral if earlier and earlier.purged_images else Referral.NONE
-        return max([standing, *(eye.referral for eye in self.eyes)])
+        return max([standing, *(eye.referral for eye in self.eyes), *(one.referral for one in self.reasons)])
 
     @property
     def notes(self) -> list[str]:
@@ -50,7 +52,11 @@ class Outcome:
         if not self.eyes:
             return ["The study holds no eye image: nothing was graded, and no result was written."]
         subject, notes = self.edition.subject, []
-        if not (subject.identity.is_identified and subject.taken):
+        if subject.clock_is_wrong:
+            notes.append(
+                "The study is dated in the future, so it is not compared with others. Check the device's clock."
+            )
+        elif not (subject.identity.is_identified and subject.taken):
             notes.append("Without a patient ID, a birth date and a study date, no earlier study is compared.")
         if not earlier:
             return notes

@@ -24,18 +24,20 @@ _SMOOTHING = 5  # in those units
 @dataclass(frozen=True)
 class MapStyle:
     title: str
-    low_um: int
-    high_um: int
+    low: int
+    high: int
     colours: int
+    unit: str = "um"
 
-    def paint(self, values_um: Floats) -> Pixels:
-        share = (np.nan_to_num(values_um) - self.low_um) / (self.high_um - self.low_um)
+    def paint(self, values: Floats) -> Pixels:
+        share = (np.nan_to_num(values) - self.low) / (self.high - self.low)
         return cv2.applyColorMap(np.clip(255 * share, 0, 255).astype(np.uint8), self.colours)[..., ::-1]
 
 
 MAPS = {
     "thickness": MapStyle("Thickness", 150, 500, cv2.COLORMAP_VIRIDIS),
     "drusen": MapStyle("RPE elevation", 0, 120, cv2.COLORMAP_INFERNO),
+    "atrophy": MapStyle("Atrophy", 0, 100, cv2.COLORMAP_CIVIDIS, "%"),
 }
 
 
@@ -60,7 +62,10 @@ def of_scan(scan: OctScan, analysis: Analysis, index: int, localizer: Localizer 
     found = {"bscan": _bscan(scan.frames[index], analysis, index)}
     if (maps := analysis.maps) and scan.raster:
         background, matrix = _placement(scan, localizer)
-        for name, values in (("thickness", maps.thickness_um), ("drusen", maps.elevations_um)):
+        layers = {"thickness": maps.thickness_um, "drusen": maps.elevations_um}
+        if maps.atrophy is not None and np.nan_to_num(maps.atrophy).any():
+            layers["atrophy"] = 100 * maps.atrophy
+        for name, values in layers.items():
             layer = np.dstack([MAPS[name].paint(values), ~np.isnan(values) * np.uint8(255)])
             placed = cv2.warpAffine(layer, matrix, (_MAP_SIDE, _MAP_SIDE))
             cover = placed[..., 3:] / 255 * (0.75 if localizer else 1)
@@ -99,7 +104,15 @@ def _bscan(frame: Pixels, analysis: Analysis, index: int) -> Pixels:
             dot = _fine(np.array([x, line[x]]) * scale + origin)
             cv2.circle(picture, dot.tolist(), 1 << _SHIFT, LAYER_RGB, -1, cv2.LINE_AA, _SHIFT)
     draw_outlines(picture, analysis, index, scale, origin)
+    if (macula := analysis.reading.macula) and round(macula.fovea[1]) == index:
+        _mark_fovea(picture, round(macula.fovea[0] * scale[0] + origin[0]))
     return picture
+
+
+def _mark_fovea(picture: Pixels, column: int) -> None:
+    white = (255, 255, 255)
+    cv2.arrowedLine(picture, (column, 18), (column, 40), white, 2, cv2.LINE_AA, tipLength=0.35)
+    cv2.putText(picture, "fovea", (column - 20, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, white, 1, cv2.LINE_AA)
 
 
 def _placement(scan: OctScan, localizer: Localizer | None) -> tuple[Pixels, Floats]:

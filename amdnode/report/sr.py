@@ -1,9 +1,10 @@
 """A study's outcome as a Comprehensive 3D SR on TID 1500."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeAlias
 
 from highdicom import sr
 from pydicom import Dataset, uid
@@ -20,43 +21,80 @@ from amdnode.grading.rules import Grounds
 from amdnode.grading.simplified import Risk
 from amdnode.ingest.header import MANUFACTURER, Instance
 from amdnode.report import change, codes, measurements
-from amdnode.report.common import DISCLAIMER, new_uid, reference
+from amdnode.report.common import DISCLAIMER, Edition, new_uid, reference
 from amdnode.report.outcome import ImageOutcome, Outcome
+from amdnode.report.parts import Failures
+from amdnode.report.wording import StudyWording
 
+Group: TypeAlias = sr.MeasurementsAndQualitativeEvaluations
 _DEVICE_UID = "2.25.182633190477163254071822960419380261744"
 
 
-def build_sr(outcome: Outcome, instances: dict[str, Instance]) -> Dataset:
-    edition = outcome.edition
-    groups = list(_risk_groups(outcome.simplified_score))
-    for eye in outcome.eyes:
-        groups += _eye_groups(eye, outcome)
-        groups += [_change_group(eye, trend, edition.protocol) for trend in outcome.trends.get(eye.laterality, ())]
-        for number, image in enumerate(outcome.images_of(eye), 1):
-            groups += [_image_group(image, number, edition.protocol), *_finding_groups(image)]
-    groups.append(_made_by_group(outcome))
+def build_sr(outcome: Outcome, instances: dict[str, Instance], wording: StudyWording, failures: Failures) -> Dataset:
+    """A group that cannot be written is named in its place. The study's own group states every finding too."""
+    edition, groups = outcome.edition, []
+    for part, build in _parts(outcome):
+        written = len(failures)
+        with failures.isolating(f"the report's {part}"):
+            groups += list(build())
+        if len(failures) > written:
+            groups.append(group("Missing part", [], [(codes.COMMENT, f"The {part} could not be written.")]))
     device = sr.DeviceObserverIdentifyingAttributes(_DEVICE_UID, name=MANUFACTURER, manufacturer_name=MANUFACTURER)
-    context = sr.ObservationContext(observer_device_context=sr.ObserverContext(standard.DCM.Device, device))
-
     sources = [source for image in outcome.images for source in image.sources]
-    sources += [instances[item.sop_instance_uid] for item in outcome.declined if item.bearing is not Bearing.UNRELATED]
-    evidence = [edition.stand_in(source.class_uid, source.uid, source.series_uid) for source in sources]
-    report = sr.Comprehensive3DSR(
+    declined = (item.sop_instance_uid for item in outcome.declined if item.bearing is not Bearing.UNRELATED)
+    sources += [instances[uid] for uid in declined if uid in instances]
+    evidence = [edition.stand_in(one.class_uid, one.uid, one.series_uid) for one in sources or [edition.subject]]
+    report = assemble(
+        edition,
+        sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DEVICE, device)),
+        [one[0] for one in (_study_group(outcome, wording), *groups, made_by_group(edition.made_by))],
         [*evidence, *(image.seg for image in outcome.images if image.seg)],
-        sr.MeasurementReport(context, codes.IMAGING, [_study_group(outcome)], title=_title())[0],
-        is_complete=True,
-        previous_versions=_previous_versions(outcome),
-        **edition.series(f"report, referral {outcome.referral}", 0),
+        f"report, referral {outcome.referral}",
     )
-    # highdicom would copy and search the groups, which takes twice as long as building them. So they join afterwards.
-    report.ContentSequence[-1].ContentSequence.extend([group[0] for group in groups])
-    # Viewers run continuous content together without its names, and "not assessed" would then read as a finding.
-    for container in (report, report.ContentSequence[-1], *report.ContentSequence[-1].ContentSequence):
-        container.ContinuityOfContent = "SEPARATE"
     trends = [trend for trends in outcome.trends.values() for trend in trends]
     if priors := {one.visit.study_uid: one.visit for trend in trends for one in trend.earlier}:
         report.PertinentOtherEvidenceSequence = list(map(_other_evidence, priors.values()))
     return report
+
+
+def assemble(
+    edition: Edition,
+    context: sr.ObservationContext,
+    groups: list[Dataset],
+    evidence: list[Dataset],
+    description: str,
+    **flags: Any,
+) -> Dataset:
+    placeholder = group("Study", [], [])
+    earlier = edition.predecessor
+    replaced = earlier and edition.stand_in(uid.Comprehensive3DSRStorage, earlier.report_uid, earlier.series_uid)
+    report = sr.Comprehensive3DSR(
+        evidence,
+        sr.MeasurementReport(context, codes.IMAGING, [placeholder], title=_title())[0],
+        is_complete=True,
+        previous_versions=[replaced] if replaced else None,
+        **edition.series(description, 0),
+        **flags,
+    )
+    # highdicom would copy and search the groups, which takes twice as long as building them. So they join afterwards.
+    report.ContentSequence[-1].add_new("ContentSequence", "SQ", groups)
+    # Viewers run continuous content together without its names, and "not assessed" would then read as a finding.
+    for container in (report, report.ContentSequence[-1], *groups):
+        container.ContinuityOfContent = "SEPARATE"
+    return report
+
+
+def _parts(outcome: Outcome) -> Iterator[tuple[str, Callable[[], Iterable[Any]]]]:
+    protocol = outcome.edition.protocol
+    yield "simplified score", partial(_risk_groups, outcome.simplified_score)
+    for eye in outcome.eyes:
+        side = EYE_NAMES[eye.laterality]
+        yield f"grades of the {side}", partial(_eye_groups, eye, outcome)
+        for trend in outcome.trends.get(eye.laterality, ()):
+            yield f"change in the {side}", partial(_change_groups, eye, trend, protocol)
+        for number, image in enumerate(outcome.images_of(eye), 1):
+            yield f"grades of image {number} of the {side}", partial(_image_groups, image, number, protocol)
+            yield f"lesions in image {number} of the {side}", partial(_finding_groups, image)
 
 
 def _title() -> sr.CodedConcept:
@@ -73,40 +111,36 @@ def _other_evidence(visit: Visit) -> Dataset:
     return study
 
 
-def _previous_versions(outcome: Outcome) -> list[Dataset] | None:
-    if earlier := outcome.edition.predecessor:
-        return [outcome.edition.stand_in(uid.Comprehensive3DSRStorage, earlier.report_uid, earlier.series_uid)]
-    return None
-
-
-def _study_group(outcome: Outcome) -> sr.MeasurementsAndQualitativeEvaluations:
-    texts = [(codes.COMMENT, note) for note in (DISCLAIMER, *outcome.notes)]
+def _study_group(outcome: Outcome, wording: StudyWording) -> Group:
+    comments = (DISCLAIMER, *(line.text for line in wording.banner), *outcome.notes)
+    texts = [(codes.COMMENT, comment) for comment in comments]
     texts += [(codes.DECLINED, f"{item.sop_instance_uid}: {item.reason}") for item in outcome.declined]
-    return _group("Study", [(codes.REFERRAL, codes.REFERRALS[outcome.referral])], texts)
+    return group("Study", [(codes.REFERRAL, codes.REFERRALS[outcome.referral])], texts)
 
 
-def _made_by_group(outcome: Outcome) -> sr.MeasurementsAndQualitativeEvaluations:
-    parameters = [f"{name}: {value}" for name, value in outcome.edition.provenance.items()]
-    return _group("Made by", [], [], algorithm_id=sr.AlgorithmIdentification(MANUFACTURER, __version__, parameters))
+def made_by_group(made_by: Mapping[str, str]) -> Group:
+    parameters = [f"{name}: {value}" for name, value in made_by.items() if name != "software"]
+    algorithm = sr.AlgorithmIdentification(MANUFACTURER, made_by.get("software", __version__), parameters)
+    return group("Made by", [], [], algorithm_id=algorithm)
 
 
-def _risk_groups(risk: Risk | None) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
+def _risk_groups(risk: Risk | None) -> Iterator[Group]:
     title = "Both eyes: AREDS simplified score"
     if risk and risk.points and risk.five_year_percent:
         bounds = measurements.measurements(zip(codes.POINTS, risk.points, repeat(codes.UNITLESS)))
         bounds += measurements.measurements(zip(codes.RISKS, risk.five_year_percent, repeat(codes.PERCENT)))
-        yield _group(title, [], [(codes.COMMENT, "A range, as pigment change is not assessed.")], measurements=bounds)
+        yield group(title, [], [(codes.COMMENT, "A range, as pigment change is not assessed.")], measurements=bounds)
     elif risk:
-        yield _group(title, [], [(codes.COMMENT, f"No score: {risk.reason}.")])
+        yield group(title, [], [(codes.COMMENT, f"No score: {risk.reason}.")])
 
 
-def _eye_groups(eye: Eye, outcome: Outcome) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
+def _eye_groups(eye: Eye, outcome: Outcome) -> Iterator[Group]:
     title, protocol = EYE_NAMES[eye.laterality].capitalize(), outcome.edition.protocol
     answers = [(codes.REFERRAL, codes.REFERRALS[eye.referral]), (codes.IMAGE_QUALITY, codes.QUALITIES[eye.quality])]
     texts = [(codes.REVIEW_REASON, concern) for concern in eye.concerns]
-    texts += [(codes.COMMENT, note) for note in eye.notes]
+    texts += [(codes.COMMENT, note) for note in (*(one.text for one in eye.reasons if not one.referral), *eye.notes)]
     texts += [(codes.NOT_ASSESSED, subject) for subject in eye.not_assessed]
-    yield _group(title, answers, texts, finding_sites=_site(eye.laterality))
+    yield group(title, answers, texts, finding_sites=site(eye.laterality))
 
     for name, verdict in eye.verdicts.items():
         scale = protocol.scales[name]
@@ -117,32 +151,34 @@ def _eye_groups(eye: Eye, outcome: Outcome) -> Iterator[sr.MeasurementsAndQualit
         if name == "amd" and eye.amd_form:
             answers.append((codes.AMD_FORM, codes.AMD_FORMS[eye.amd_form]))
         texts = [(codes.ABSTAIN_REASON, reason) for reason in verdict.abstain]
+        if verdict.possible:
+            texts.append((codes.COMMENT, f"Possibly {verdict.possible.grade}, which is less likely than not."))
         if verdict.grounds:
             texts.append((codes.RULE, _grounds_text(verdict.grounds, outcome.image_number(eye, verdict.grounds))))
         signs = {scale.sign: codes.SCORE} | ({"referable": codes.REFERABLE_SCORE} if name == "retinopathy" else {})
         shares = [(code, eye.scores[sign].probability) for sign, code in signs.items() if sign in eye.scores]
         shares += [] if verdict.confidence is None else [(codes.CERTAINTY, verdict.confidence)]
-        yield _group(
+        yield group(
             f"{title}: {scale.title}",
             answers,
             texts,
-            finding_sites=_site(eye.laterality),
+            finding_sites=site(eye.laterality),
             measurements=[sr.Measurement(code, round(100 * share, 2), codes.PERCENT) for code, share in shares],
         )
 
 
-def _change_group(eye: Eye, trend: Trend, protocol: Protocol) -> sr.MeasurementsAndQualitativeEvaluations:
+def _change_groups(eye: Eye, trend: Trend, protocol: Protocol) -> Iterator[Group]:
     told = trend.since and None not in (trend.record.fluid, trend.since.record.fluid)
-    group = _group(
+    built = group(
         f"{EYE_NAMES[eye.laterality].capitalize()}: change, {trend.technique}",
         [(codes.NEW_FLUID, codes.ANSWERS[trend.new_fluid])] if told else [],
         change.statements(trend, protocol),
-        finding_sites=_site(eye.laterality),
+        finding_sites=site(eye.laterality),
         measurements=change.differences(trend),
     )
     if trend.since:
-        group[0].ContentSequence.append(sr.UIDRefContentItem(codes.STUDY_UID, trend.since.visit.study_uid, "CONTAINS"))
-    return group
+        built[0].ContentSequence.append(sr.UIDRefContentItem(codes.STUDY_UID, trend.since.visit.study_uid, "CONTAINS"))
+    yield built
 
 
 def _grounds_text(grounds: Grounds, image_number: int) -> str:
@@ -156,17 +192,17 @@ def _grounds_text(grounds: Grounds, image_number: int) -> str:
     return "; ".join(parts)
 
 
-def _image_group(image: ImageOutcome, number: int, protocol: Protocol) -> sr.MeasurementsAndQualitativeEvaluations:
+def _image_groups(image: ImageOutcome, number: int, protocol: Protocol) -> Iterator[Group]:
     """Each image's own grades, so that a photograph and a scan that disagree are both on show."""
     reading = image.reading
     answers = [(codes.IMAGE_QUALITY, codes.QUALITIES[reading.quality])]
     answers += [(codes.scale_code(name, protocol), codes.grade_code(v.grade)) for name, v in image.verdicts.items()]
     reasons = dict.fromkeys(reason for verdict in image.verdicts.values() for reason in verdict.abstain)
-    return _group(
+    yield group(
         f"{EYE_NAMES[reading.laterality].capitalize()}: image {number}, {reading.kind.value}",
         answers,
         [(codes.ABSTAIN_REASON, reason) for reason in reasons],
-        finding_sites=_site(reading.laterality),
+        finding_sites=site(reading.laterality),
         measurements=measurements.of_scan(reading),
         source_images=[sr.SourceImageForMeasurementGroup(source.class_uid, source.uid) for source in image.sources],
     )
@@ -180,7 +216,7 @@ def _finding_groups(image: ImageOutcome) -> Iterator[Any]:
         shared: dict[str, Any] = {
             "tracking_identifier": sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
             "finding_type": codes.lesion_code(finding.lesion),
-            "finding_sites": _site(image.reading.laterality),
+            "finding_sites": site(image.reading.laterality),
             "measurements": measurements.of_finding(finding, image.reading),
         }
         if image.reading.kind is Kind.PHOTOGRAPH:
@@ -195,17 +231,17 @@ def _finding_groups(image: ImageOutcome) -> Iterator[Any]:
             yield sr.VolumetricROIMeasurementsAndQualitativeEvaluations(referenced_segment=volume, **shared)
 
 
-def _group(
+def group(
     title: str, answers: Sequence[tuple[Code, Code]], texts: Iterable[tuple[Code, str]], **arguments: Any
-) -> sr.MeasurementsAndQualitativeEvaluations:
-    group = sr.MeasurementsAndQualitativeEvaluations(
+) -> Group:
+    built = Group(
         sr.TrackingIdentifier(new_uid(), title),
         qualitative_evaluations=[sr.QualitativeEvaluation(name, value) for name, value in answers],
         **arguments,
     )
-    group[0].ContentSequence.extend([sr.TextContentItem(name, words, "CONTAINS") for name, words in texts])
-    return group
+    built[0].ContentSequence.extend([sr.TextContentItem(name, words, "CONTAINS") for name, words in texts])
+    return built
 
 
-def _site(laterality: Laterality | None) -> list[sr.FindingSite]:
+def site(laterality: Laterality | None) -> list[sr.FindingSite]:
     return [sr.FindingSite(codes.EYE, codes.SIDES.get(laterality))]

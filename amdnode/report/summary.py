@@ -3,12 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-from amdnode import __version__
 from amdnode.domain.evidence import Reading
-from amdnode.domain.lesions import Finding, Spot
+from amdnode.domain.lesions import LESIONS, Finding, Spot
+from amdnode.domain.referral import Reason, Referral
 from amdnode.domain.results import StudyResult
 from amdnode.grading.change import Trend
 from amdnode.grading.eyes import Eye
+from amdnode.grading.records import measured
 from amdnode.grading.rules import Verdict
 from amdnode.report.common import DISCLAIMER
 from amdnode.report.outcome import ImageOutcome, Outcome
@@ -24,10 +25,15 @@ def summarise(outcome: Outcome) -> StudyResult:
         "declined": outcome.declined,
         "revision": edition.revision,
         "notes": outcome.notes,
-        "made_by": {"software": __version__, **edition.provenance},
+        "made_by": edition.made_by,
         "disclaimer": DISCLAIMER,
+        "reasons": list(map(_reason, outcome.reasons)),
     }
     return StudyResult.model_validate(fields)
+
+
+def _reason(reason: Reason) -> dict[str, str]:
+    return {"text": reason.text, "referral": str(reason.referral)}
 
 
 def _eye(eye: Eye, outcome: Outcome) -> dict[str, Any]:
@@ -52,6 +58,11 @@ def _eye(eye: Eye, outcome: Outcome) -> dict[str, Any]:
             "confidence": verdict.confidence and round(verdict.confidence, 4),
             "rule": rule(verdict),
             "abstain": list(verdict.abstain),
+            "title": outcome.edition.protocol.scales[name].title,
+            "meaning": verdict.grade.meaning if verdict.grade else None,
+            "referral": str(verdict.supported),
+            "abnormal": bool(verdict.seen),
+            "possible": verdict.possible.grade if verdict.possible else None,
         }
         for name, verdict in eye.verdicts.items()
     }
@@ -66,6 +77,9 @@ def _eye(eye: Eye, outcome: Outcome) -> dict[str, Any]:
         "not_assessed": list(eye.not_assessed),
         "images": [_image(image) for image in outcome.images_of(eye)],
         "change": [_trend(trend) for trend in outcome.trends.get(eye.laterality, ())],
+        "reasons": list(map(_reason, eye.reasons)),
+        "sign_scores": {sign: probability(sign) for sign in sorted(eye.scores)},
+        "clinical": eye.clinical and eye.clinical.model_copy(update={"patient": None}),
     }
 
 
@@ -73,6 +87,7 @@ def _trend(trend: Trend) -> dict[str, Any]:
     earlier = [
         {"study_instance_uid": one.visit.study_uid, "date": f"{one.visit.taken:%Y-%m-%d}", "not_compared": one.unlike}
         | one.record.model_dump(include={"technique", "grades", "fluid", "values"})
+        | {"signed": bool(one.visit.signed and one.visit.signed.eye(one.record.laterality))}
         for one in trend.earlier
     ]
     return {
@@ -82,11 +97,14 @@ def _trend(trend: Trend) -> dict[str, Any]:
         "stages": trend.stages,
         "differences": _rounded([asdict(difference) for difference in trend.differences]),
         "new_fluid": trend.new_fluid,
+        "course": trend.course,
+        "date": trend.taken.date(),
+        **trend.record.model_dump(include={"grades", "fluid", "values"}),
     }
 
 
 def _image(image: ImageOutcome) -> dict[str, Any]:
-    reading = image.reading
+    reading, verdicts = image.reading, image.verdicts.values()
     return {
         "kind": reading.kind.value,
         "device": image.sources[0].device,
@@ -95,6 +113,11 @@ def _image(image: ImageOutcome) -> dict[str, Any]:
         "quality_problems": [problem for problem in (reading.quality_problem, reading.macula_problem) if problem],
         "grades": {name: verdict.grade.grade if verdict.grade else None for name, verdict in image.verdicts.items()},
         "findings": [_finding(finding) for finding in reading.findings],
+        "referral": str(max((max(one.supported, one.suspected) for one in verdicts), default=Referral.NONE)),
+        "values": _rounded(measured(reading, image.verdicts)),
+        "fluid": reading.fluid_state,
+        "key_bscan": image.key_bscan,
+        "key_frame": image.key_frame or None,
         **_photograph(reading),
         **_scan(reading),
     }
@@ -105,7 +128,9 @@ def _scan(reading: Reading) -> dict[str, Any]:
     if reading.bscans:
         found["bscans"] = dict(zip(("sent", "left_out"), reading.bscans, strict=True))
     if macula := reading.macula:
-        found["fovea"] = _rounded({"column": macula.fovea[0], "bscan": macula.fovea[1], "seen": macula.fovea_seen}, 1)
+        method = "centre" if macula.fovea_method == "pit" and not macula.fovea_seen else macula.fovea_method
+        place = _rounded({"column": macula.fovea[0], "bscan": macula.fovea[1]}, 1)
+        found["fovea"] = place | {"seen": macula.fovea_seen, "method": method}
         if macula.centre_point_um is not None:
             found["centre_point_um"] = round(macula.centre_point_um, 1)
         if macula.sectors:
@@ -127,6 +152,8 @@ def _photograph(reading: Reading) -> dict[str, Any]:
 
 def _finding(finding: Finding) -> dict[str, Any]:
     fields = asdict(finding)
+    if finding.lesion not in LESIONS:
+        fields |= {"label": finding.lesion.label, "rgb": finding.lesion.rgb}
     return _rounded(fields | {"lesion": finding.lesion.name, "zones": fields["zones"] or None})
 
 

@@ -93,4 +93,4 @@ def test_a_druse_near_a_size_limit_lowers_the_confidence_to_a_half(width):
     (eye,) = grade_eyes([reading(Kind.OCT, present=["amd"], spots=spots("drusen", width))], [], PROTOCOL, 70)
     verdict = eye.verdicts["amd"]
     assert verdict.grade.grade == ("intermediate" if width > 125 else "early")
-    assert verdict.confidence == pytest.approx(0.95 * min(0.5 + abs(width - 125) / 60, 1), abs=0.03)
+    assert verdict.confidence == pytest.approx(min(0.5 + abs(width - 125) / 60, 0.95), abs=0.03)

@@ -18,7 +18,7 @@ def score(*readings, age=70):
 @pytest.mark.parametrize(
     ("right", "left", "points", "percent"),
     [
-        (0, 0, (0, 2), (0.5, 12)),
+        (0, 0, None, None),
         (100, 0, (0, 2), (0.5, 12)),
         (100, 100, (1, 3), (3, 25)),
         (200, 0, (1, 3), (3, 25)),

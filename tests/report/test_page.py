@@ -5,9 +5,11 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from io import BytesIO
 
 import numpy as np
 import pytest
+from pypdf import PdfReader
 from skimage.color import rgb2lab
 
 from amdnode import pipeline
@@ -109,6 +111,7 @@ def test_an_abstention_and_a_missing_eye_never_read_as_normal(analyze):
     _, (page,), *_ = analyze(factory.photograph("L", factory.fundus() // 20))
     assert "Review by a person" in page
     assert "Not graded: this is not a normal" in page
+    assert "Right eye: not imaged" in page
     assert "No image of this eye was received" in page
     assert not re.search("No referral|No AMD", page)
 
@@ -119,11 +122,21 @@ def test_an_abstention_and_a_missing_eye_never_read_as_normal(analyze):
         ("Константинопольская-Преображенская^Анастасия^Владимировна", "Преображенская"),
         ("Yamada^Tarou=山田^太郎=やまだ^たろう", "山田"),
         ("Hong^Gildong=洪^吉洞=홍^길동", "길동"),
+        ("สมชาย(陈)", "陈"),
+        ("Tesfaye^ተስፋዬ=Պետրոսյան", "Պետրոսյան"),
         ("<b>Bold</b> & <img/>^&amp;", "<b>Bold</b> & <img/> &amp;"),
     ],
 )
 def test_a_name_is_set_as_text_in_its_own_script(analyze, name, shown):
-    assert shown in analyze(factory.line(PatientName=name))[1][0]
+    results, (page,), *_ = analyze(factory.line(PatientName=name))
+    assert shown in page
+    assert "?" not in page
+    (document,) = (one for one in results.objects if one.Modality == "DOC")
+    fonts = []
+    PdfReader(BytesIO(document.EncapsulatedDocument)).pages[0].extract_text(
+        visitor_text=lambda text, _, __, font, ___: text.strip() and fonts.append(font)
+    )
+    assert {"/FontFile2" in font["/FontDescriptor"] for font in fonts} == {True}
 
 
 def test_the_maps_lie_on_the_localizer_where_the_scan_was_taken(analyze):

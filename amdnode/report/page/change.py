@@ -1,17 +1,14 @@
-"""One eye's column of the second page: what has changed."""
+"""One eye's part of the second page: what has changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from reportlab.platypus import Flowable, Spacer
 
-from amdnode.domain.visits import MEASURES, Record
-from amdnode.grading.change import Difference, Trend
-from amdnode.grading.eyes import Eye
-from amdnode.grading.protocol import Protocol
-from amdnode.report.outcome import Outcome
+from amdnode.domain.results import ChangeResult, DifferenceResult
+from amdnode.domain.visits import MEASURES
+from amdnode.report.figures import figure
 from amdnode.report.page import graphics
-from amdnode.report.page.eye import WIDTH, grid, ruled
-from amdnode.report.page.graphics import figure
+from amdnode.report.page.eye import Column, grid, ruled
 from amdnode.report.page.text import GREY, words
 
 _LISTED = 5
@@ -19,53 +16,61 @@ _PLOTTED = 24
 _TEXT_WIDTH = 112
 
 
-def over_time(eye: Eye, outcome: Outcome) -> Iterator[Flowable]:
-    protocol = outcome.edition.protocol
-    if not (trends := outcome.trends.get(eye.laterality)):
+def over_time(column: Column) -> Iterator[Flowable]:
+    if not column.result.change:
         yield words("No earlier study of this eye.", 8, GREY)
-    for trend in trends or ():
-        since = f"against {trend.since.visit.taken:%Y-%m-%d}" if trend.since else "no earlier study is alike"
-        yield words(f"{trend.technique[0].upper()}{trend.technique[1:]}: {since}", 9, bold=True)
-        visits = [(f"{one.visit.taken:%Y-%m-%d}", one.record, one.unlike) for one in trend.earlier[-_LISTED:]]
-        rows = [
-            [words(when, 7.5, bold=record is trend.record), words(_summary(record, unlike), 7.5, GREY)]
-            for when, record, unlike in (*visits, ("This study", trend.record, None))
-        ]
-        yield ruled(rows, (52, WIDTH - 52))
-        for name in trend.record.values:
-            yield from _measure(name, trend, protocol)
+    for change in column.result.change:
+        since = next((one.date for one in change.earlier if one.study_instance_uid == change.since), None)
+        against = f"against {since}" if since else "no earlier study is alike"
+        course = f", {change.course}" if change.course else ""
+        yield words(f"{change.technique[0].upper()}{change.technique[1:]}: {against}{course}", 9, bold=True)
+        rows = []
+        for one in change.earlier[-_LISTED:]:
+            remarks = (" (signed)" if one.signed else "") + (
+                f" (not compared: {one.not_compared})" if one.not_compared else ""
+            )
+            rows.append([words(str(one.date), 7.5), words(_summary(one.grades, one.fluid) + remarks, 7.5, GREY)])
+        if change.date:
+            today = _summary(change.grades, change.fluid)
+            rows.append([words("This study", 7.5, bold=True), words(today, 7.5, GREY)])
+        if rows:
+            yield ruled(rows, (52, column.width - 52))
+        for name in change.values:
+            yield from _measure(name, change, column)
         yield Spacer(0, 8)
 
 
-def _summary(record: Record, unlike: str | None) -> str:
-    grades = [
+def _summary(grades: Mapping[str, str], fluid: bool | None) -> str:
+    parts = [
         f"AMD {grade}" if name == "amd" else grade
-        for name, grade in record.grades.items()
+        for name, grade in grades.items()
         if name in ("amd", "retinopathy", "maculopathy")
     ]
-    grades += [] if record.fluid is None else ["fluid" if record.fluid else "no fluid"]
-    return (", ".join(grades) or "not graded") + (f" (not compared: {unlike})" if unlike else "")
+    if fluid is not None:
+        parts.append("fluid" if fluid else "no fluid")
+    return ", ".join(parts) or "not graded"
 
 
-def _measure(name: str, trend: Trend, protocol: Protocol) -> Iterator[Flowable]:
-    points = [
-        (one.visit.taken, one.record.values[name], not one.unlike) for one in trend.earlier if name in one.record.values
-    ]
-    points = [*points[-_PLOTTED:], (trend.taken, trend.record.values[name], True)]
+def _measure(name: str, change: ChangeResult, column: Column) -> Iterator[Flowable]:
+    assert change.date
+    points = [(one.date, one.values[name], not one.not_compared) for one in change.earlier if name in one.values]
+    points = [*points[-_PLOTTED:], (change.date, change.values[name], True)]
     if len(points) < 2 or not any(value for _, value, _ in points):
         return
     label, unit = MEASURES[name]
     text = [words(label, 7.5, GREY), words(f"{figure(points[-1][1])} {unit}", 9, bold=True)]
-    limit = 0.0
-    if difference := next((one for one in trend.differences if one.measure == name), None):
+    difference = next((one for one in change.differences if one.measure == name), None)
+    if difference:
         text.append(words(_verdict(difference, unit), 7.5, bold=difference.beyond_repeatability))
-        limit = protocol.change.repeatability[name].limit(difference.before, difference.now)
+    injections = column.result.clinical.injections if column.result.clinical else ()
+    plot = graphics.trend(points, (difference and difference.limit) or 0, injections, column.width - _TEXT_WIDTH)
     yield Spacer(0, 5)
-    yield grid([[text, graphics.trend(points, limit, WIDTH - _TEXT_WIDTH)]], (_TEXT_WIDTH, WIDTH - _TEXT_WIDTH))
+    yield grid([[text, plot]], (_TEXT_WIDTH, column.width - _TEXT_WIDTH))
 
 
-def _verdict(difference: Difference, unit: str) -> str:
+def _verdict(difference: DifferenceResult, unit: str) -> str:
     change = f"{figure(difference.now - difference.before, '+')} {unit}"
-    if not difference.beyond_repeatability:
+    if difference.limit is not None and not difference.beyond_repeatability:
         return f"No change shown: {change} is within repeatability"
-    return change + ("" if difference.per_year is None else f", or {figure(difference.per_year, '+')} a year")
+    rate = "" if difference.per_year is None else f", or {figure(difference.per_year, '+')} a year"
+    return change + rate + ("; repeatability is not known" if difference.limit is None else "")

@@ -1,45 +1,56 @@
 """The page's pictures, ETDRS diagram, colour bars and trend plots."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date
 from io import BytesIO
 
-import cv2
 import numpy as np
 from reportlab.graphics.shapes import Circle, Drawing, Line, PolyLine, Rect, String
 from reportlab.lib.colors import Color, HexColor
-from reportlab.platypus import Image
+from reportlab.lib.utils import ImageReader
+from reportlab.platypus import Flowable
 
-from amdnode.domain.arrays import Pixels
-from amdnode.domain.evidence import Sector
 from amdnode.domain.images import Laterality
-from amdnode.report.page.text import BOLD, GREY, INK, REGULAR, RULE, WHITE
+from amdnode.domain.results import SectorResult
+from amdnode.report.figures import figure
+from amdnode.report.page.fonts import BOLD, REGULAR
+from amdnode.report.page.text import GREY, INK, RULE, WHITE
 from amdnode.report.pictures import MapStyle
 
 _LINE = HexColor("#0b5cad")
 _BAR_STEPS = 32
 
 
-def picture(pixels: Pixels, width: float) -> Image:
-    settings = (cv2.IMWRITE_JPEG_QUALITY, 88, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
-    _, jpeg = cv2.imencode(".jpg", pixels[..., ::-1], settings)
-    return Image(BytesIO(jpeg.tobytes()), width, width * len(pixels) / pixels.shape[1])
+class Picture(Flowable):  # type: ignore[misc]
+    """A JPEG in a form of its own name, so that it can be found again."""
+
+    def __init__(self, key: str, jpeg: bytes, width: float) -> None:
+        super().__init__()
+        self._key, self._image = key, ImageReader(BytesIO(jpeg))
+        columns, rows = self._image.getSize()
+        self.width, self.height = width, width * rows / columns
+
+    def draw(self) -> None:
+        self.canv.beginForm(self._key)
+        self.canv.drawImage(self._image, 0, 0, self.width, self.height)
+        self.canv.endForm()
+        self.canv.doForm(self._key)
 
 
 def colour_bar(style: MapStyle, width: float) -> Drawing:
     drawing = Drawing(width, 14)
-    for step, rgb in enumerate(style.paint(np.linspace(style.low_um, style.high_um, _BAR_STEPS)[None])[0] / 255):
+    for step, rgb in enumerate(style.paint(np.linspace(style.low, style.high, _BAR_STEPS)[None])[0] / 255):
         drawing.add(Rect(step * width / _BAR_STEPS, 9, width / _BAR_STEPS, 4, fillColor=Color(*rgb), strokeColor=None))
     for x, text, anchor in (
-        (0, style.low_um, "start"),
+        (0, style.low, "start"),
         (width / 2, style.title, "middle"),
-        (width, style.high_um, "end"),
+        (width, style.high, "end"),
     ):
         drawing.add(_label(x, 2, str(text), anchor, 6))
     return drawing
 
 
-def etdrs(sectors: Mapping[str, Sector], laterality: Laterality | None, side: float) -> Drawing:
+def etdrs(sectors: Mapping[str, SectorResult], laterality: Laterality | None, side: float) -> Drawing:
     """Mean thickness by sector, as the fundus is seen. The rings are widened to hold their numbers."""
     drawing, middle = Drawing(side, side), side / 2
     radii = [share * (middle - 0.5) for share in (0.24, 0.62, 1)]
@@ -63,7 +74,13 @@ def etdrs(sectors: Mapping[str, Sector], laterality: Laterality | None, side: fl
     return drawing
 
 
-def trend(points: Sequence[tuple[datetime, float, bool]], limit: float, width: float, height: float = 52) -> Drawing:
+def trend(
+    points: Sequence[tuple[date, float, bool]],
+    limit: float,
+    injections: Sequence[date],
+    width: float,
+    height: float = 52,
+) -> Drawing:
     """Date, value and whether it is alike, today's last. The band is what the last alike value could vary by."""
     drawing, left, bottom = Drawing(width, height), 26, 10
     alike = [(when, value) for when, value, same in points if same]
@@ -71,11 +88,10 @@ def trend(points: Sequence[tuple[datetime, float, bool]], limit: float, width: f
     low, high = (extreme([value for _, value, _ in points] + band) for extreme in (min, max))
     first, last = points[0][0], points[-1][0]
 
-    def place(when: datetime, value: float) -> tuple[float, float]:
+    def place(when: date, value: float) -> tuple[float, float]:
         rise = (value - low) / (high - low) if high > low else 0.5
-        return left + 4 + (width - left - 8) * ((when - first) / (last - first)), bottom + 3 + (
-            height - bottom - 7
-        ) * rise
+        along = (when - first) / (last - first) if last > first else 0.5
+        return left + 4 + (width - left - 8) * along, bottom + 3 + (height - bottom - 7) * rise
 
     if band:
         (x, floor), (_, ceiling) = (place(alike[-2][0], edge) for edge in band)
@@ -86,16 +102,13 @@ def trend(points: Sequence[tuple[datetime, float, bool]], limit: float, width: f
         drawing.add(
             Circle(*place(when, value), 2, fillColor=_LINE if same else WHITE, strokeColor=_LINE if same else GREY)
         )
+    for x in (place(when, low)[0] for when in injections if first <= when <= last):
+        drawing.add(Line(x, bottom - 2, x, bottom + 3, strokeColor=INK, strokeWidth=1))
     for value in {low, high}:
         drawing.add(_label(left - 2, place(first, value)[1] - 2, figure(value), "end", 6))
     drawing.add(_label(left, 2, f"{first:%Y-%m-%d}", "start", 6))
     drawing.add(_label(width, 2, f"{last:%Y-%m-%d}", "end", 6))
     return drawing
-
-
-def figure(value: float, sign: str = "") -> str:
-    """Three decimals at most, and no more digits than the methods can vouch for."""
-    return f"{value:{sign}.{0 if abs(value) >= 10 or not value else 2 if abs(value) >= 0.1 else 3}f}"
 
 
 def _label(
