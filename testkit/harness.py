@@ -124,7 +124,8 @@ class Bench:
         path = self.config.data_dir / spool.INCOMING / "part"
         path.write_text(f"{instance} {pixels}")
         header = item(StudyInstanceUID=study, SOPInstanceUID=instance, **attributes)
-        intake.store(self.ledger, Instance(path, header), "PACS", backfill=backfill)
+        purpose = intake.Purpose.BACKFILL if backfill else intake.Purpose.ROUTED
+        intake.store(self.ledger, Instance(path, header), intake.Origin("PACS", purpose=purpose))
 
     def analyse(self, job):
         """Stands in for a worker: each file's text is its UID and its digest."""
@@ -138,9 +139,12 @@ class Bench:
 
     def work(self):
         """Until nothing is left to analyse."""
-        while self.status()["waiting"]:
+        for _ in range(100):
+            if not self.status()["waiting"]:
+                return
             self.now += 31
             self.dispatcher.analyse_next(self.analyse)
+        raise AssertionError("the analyses never end")
 
     def files(self, folder):
         return list((self.config.data_dir / folder).iterdir())

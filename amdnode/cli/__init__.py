@@ -47,6 +47,7 @@ for command in (
     results.results,
     audit.audit,
     backup.backup,
+    backup.restore,
     forget.forget,
     password.password,
     analyze.analyze,

@@ -35,11 +35,12 @@ def pull(
     failures = 0
     try:
         found = archive.find(settings, archive.Query(keys[0], keys[1], since and since.date(), until and until.date()))
-        for study in found:
+        for study in reversed(found):  # the latest first, so that an old urgent study is known to be superseded
             state = "already reported" if archive.is_known(ledger, study) else "would be fetched" if dry_run else ""
             if not state:
                 arrived, failed = archive.retrieve(ledger, settings, study, backfill=not report)
-                state, failures = f"{arrived} objects fetched" + f", {failed} FAILED" * bool(failed), failures + failed
+                state = f"{arrived} objects fetched" + (f", {failed} FAILED" if failed else "")
+                failures += failed
             say(f"{study.date or 'no date'}  {study.uid}  {state}")
     except Unreachable as problem:
         raise UserError(f"Cannot pull: {problem}.") from None

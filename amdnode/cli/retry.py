@@ -6,7 +6,7 @@ from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile, open_ledger, operato
 
 
 def retry(
-    study: Annotated[str | None, typer.Argument(help="A Study Instance UID: send all its results again.")] = None,
+    study: Annotated[str | None, typer.Argument(help="A Study Instance UID: analyse and send it again.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Queue refused results and failed analyses again."""

@@ -40,13 +40,16 @@ def status(
         print(json.dumps(state))
         return
     studies = "{studies} received, {waiting} waiting for analysis, {set_aside} set aside".format_map(state)
-    running = ("running" if state["running"] else "NOT running") + ", in shadow mode" * settings.shadow
+    running = ("running" if state["running"] else "NOT running") + (", in shadow mode" if settings.shadow else "")
     say(f"The node is {running}. Studies: {studies}.")
+    for problem in state["problems"]:
+        say(f"PROBLEM: {problem}.")
     say("")
     counts = ", ".join(f"{count} {priority}" for priority, count in state["listed"].items())
     show_table(f"The grader's list: {counts}. `amdnode acknowledge STUDY` takes a study off it", rows)
     show_table("Destinations", state["destinations"])
-    show_table("Analyses that failed; those set aside wait for `amdnode retry`", state["failing"])
+    show_table("Analyses that failed, in whole or in part; `amdnode retry` repeats them", state["failing"])
     show_table("Results that a destination refused; `amdnode retry` sends them again", state["refused"])
+    show_table("Senders turned away, and objects not kept", state["rejections"])
     show_table("Latest declined objects", state["declined"])
     show_table("Latest results", state["results"])

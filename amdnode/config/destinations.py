@@ -1,6 +1,6 @@
 """Where results are sent."""
 
-from typing import Annotated
+from typing import Annotated, TypeAlias
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -24,10 +24,9 @@ class Destination(Peer):
         return self.name or self.ae_title
 
 
-class WebDestination(Section):
+class HttpDestination(Section):
     name: Name
     url: Annotated[str, Field(examples=['"https://pacs.example.org/dicom-web"'])]
-    results: Kinds = USUAL_KINDS
     authorization_file: Place | None = None
     tls: ClientTls = ClientTls()
 
@@ -42,7 +41,14 @@ class WebDestination(Section):
         if not parts.hostname or (
             parts.scheme != "https" and (parts.scheme, is_loopback(parts.hostname)) != ("http", True)
         ):
-            raise ValueError("give the DICOMweb root, starting with https:// (or http:// on loopback)")
+            raise ValueError("give the service's root, starting with https:// (or http:// on loopback)")
         if parts.username or parts.query:
             raise ValueError("leave out the user and the query; credentials go in authorization_file")
         return url.rstrip("/").removesuffix("/studies")
+
+
+class WebDestination(HttpDestination):
+    results: Kinds = USUAL_KINDS
+
+
+Recipient: TypeAlias = Destination | WebDestination

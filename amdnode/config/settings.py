@@ -14,7 +14,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from amdnode.config.console import Console, Graders
-from amdnode.config.destinations import Destination, WebDestination
+from amdnode.config.destinations import Destination, Recipient, WebDestination
 from amdnode.config.fields import AeTitle, Host, Peer, Place, Port, Section, Sender, Tls, is_loopback, lower_case
 from amdnode.domain.revision import KIND_OF_MODALITY
 from amdnode.nets.device import Device
@@ -31,6 +31,7 @@ class Listener(Section):
 class Archive(Peer):
     retrieve: Annotated[Literal["move", "get"], BeforeValidator(lower_case)] = "move"
     fetch_priors: StrictBool = False
+    catch_up: StrictBool = False
     most_priors: Annotated[int, Field(ge=1, le=1000)] = 10
 
 
@@ -71,7 +72,7 @@ class Config(Section):
     destinations: Annotated[list[Destination], Field(validate_default=True)] = []
 
     @property
-    def recipients(self) -> list[Destination | WebDestination]:
+    def recipients(self) -> list[Recipient]:
         return [*self.destinations, *self.web_destinations]
 
     def recipients_of(self, modality: str) -> list[str]:

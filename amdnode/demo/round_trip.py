@@ -23,6 +23,7 @@ from amdnode.ingest.header import Instance, identify
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.studies import StoredInstance, Study
 from amdnode.node.overview import overview
+from amdnode.node.receiving import rejections
 from amdnode.support.errors import UserError
 
 _CONFIG = """\
@@ -90,7 +91,8 @@ def _collect(ledger: Ledger, results: list[Dataset], out: Path) -> Trip:
                 for study in studies
                 if not study.revisions
                 for instance in study.instances
-            ],
+            ]
+            + [{"instance": f"{row.count} not kept", "reason": row.reason} for row in rejections.latest(session)],
             [_save(result, sources, out) for result in results],
         )
 

@@ -4,63 +4,77 @@ import errno
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
-from pydicom import uid
-from pynetdicom.presentation import build_context
-from pynetdicom.sop_class import StorageCommitmentPushModel  # type: ignore[attr-defined]
-
 from amdnode.config.console import Console
-from amdnode.config.destinations import Destination, WebDestination
-from amdnode.config.fields import Peer, Sender
+from amdnode.config.fields import Sender
 from amdnode.config.settings import Archive, Config, Listener
-from amdnode.grading.files import load_protocol
-from amdnode.nets.bundle import site_lesion_names
 from amdnode.nets.engine import Models
-from amdnode.node.delivery.transports import web_request, web_session
+from amdnode.node import health
+from amdnode.node.delivery.transports import transport_to
+from amdnode.node.ledger import integrity
+from amdnode.node.ledger.database import FILE_NAME, Ledger
 from amdnode.node.ledger.spool import is_occupied
-from amdnode.node.network import Unreachable, associate
+from amdnode.node.network import Unreachable, require_classes
 from amdnode.node.receiving import pull
 from amdnode.node.receiving.listener import addresses, cannot_listen
-from amdnode.node.service import cluster_worker
+from amdnode.node.service import cluster_worker, protocol_of
 from amdnode.node.tls import server_context
 from amdnode.support.errors import UserError
 from amdnode.workers.local import OutOfService
-
-_RESULTS = {
-    "seg": (uid.SegmentationStorage, "SEG"),
-    "sr": (uid.Comprehensive3DSRStorage, "SR"),
-    "pdf": (uid.EncapsulatedPDFStorage, "PDF"),
-    "images": (uid.SecondaryCaptureImageStorage, "Secondary Capture"),
-}
 
 
 def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
     """Each check's subject, whether it passed, and what it found."""
     checks: list[tuple[str, Callable[[], str]]] = [
         ("models", partial(_models, config)),
-        (
-            "protocols",
-            lambda: (
-                load_protocol(config.analysis.protocols_dir, site_lesion_names(config.analysis.models_dir)).identity
-            ),
-        ),
+        ("protocols", lambda: protocol_of(config.analysis).identity),
         ("disk", partial(_disk, config)),
+        ("ledger", partial(_ledger, config)),
         ("listener", partial(_port, config, "listener")),
-        *[("console", partial(_port, config, "console"))] * config.console.enabled,
-        *((f"sender {sender.ae_title}", partial(_sender, sender)) for sender in config.senders),
-        *((f"destination {peer.key}", partial(_destination, config, peer)) for peer in config.destinations),
-        *((f"destination {peer.key}", partial(_web_destination, peer)) for peer in config.web_destinations),
-        *([("archive", partial(_archive, config, config.archive))] if config.archive else []),
-        *([("cluster", partial(_cluster, config))] if config.analysis.cluster else []),
     ]
+    if config.console.enabled:
+        checks.append(("console", partial(_port, config, "console")))
+    checks += [(f"sender {sender.ae_title}", partial(_sender, sender)) for sender in config.senders]
+    checks += [(f"destination {peer.key}", partial(_destination, config, peer.key)) for peer in config.recipients]
+    if config.archive:
+        checks.append(("archive", partial(_archive, config, config.archive)))
+    if config.analysis.cluster:
+        checks.append(("cluster", partial(_cluster, config)))
     for subject, check in checks:
-        try:
-            yield subject, True, check()
-        except (UserError, Unreachable) as problem:
-            yield subject, False, str(problem)
+        yield subject, *_outcome(check)
+
+
+def test_destination(config: Config, key: str) -> tuple[bool, str]:
+    """Whether the destination can be used, and what was found."""
+    return _outcome(partial(_destination, config, key))
+
+
+def _outcome(check: Callable[[], str]) -> tuple[bool, str]:
+    try:
+        return True, check()
+    except (UserError, Unreachable) as problem:
+        return False, str(problem)
+
+
+def _ledger(config: Config) -> str:
+    integrity.require_whole_or_new(config.data_dir)
+    if not (config.data_dir / FILE_NAME).exists():
+        return "none yet; `amdnode serve` makes it"
+    integrity.require_writable(config.data_dir)
+    try:
+        ledger = Ledger.existing(config.data_dir)
+    except UserError:
+        return "whole; it is of another version, and `amdnode serve` migrates an older one"
+    with closing(ledger), ledger.reading() as session:
+        problems = health.problems(session, config, ledger.clock())
+    if not problems:
+        return "whole and writable, and nothing is stuck"
+    if is_occupied(config.data_dir):
+        raise UserError(f"It is whole, but {'; '.join(problems)}.")
+    return f"whole and writable. When the node last ran, {'; '.join(problems)}"
 
 
 def _models(config: Config) -> str:
@@ -104,44 +118,21 @@ def _sender(sender: Sender) -> str:
     return f"admitted from {', '.join(sorted(found))}"
 
 
-def _destination(config: Config, peer: Destination) -> str:
-    wanted = {name: label for kind, (name, label) in _RESULTS.items() if kind in peer.results}
-    return _offers(
-        config, peer, wanted | ({StorageCommitmentPushModel: "storage commitment"} if peer.commitment else {})
-    )
+def _destination(config: Config, key: str) -> str:
+    for destination in config.recipients:
+        if destination.key == key:
+            return transport_to(destination, config.listener.ae_title).check()
+    raise UserError("No destination in the config has that name.")
 
 
 def _archive(config: Config, archive: Archive) -> str:
-    return _offers(config, archive, {pull.FIND: "C-FIND", pull.retrieval(archive): f"C-{archive.retrieve.upper()}"})
-
-
-def _offers(config: Config, peer: Peer, wanted: Mapping[str, str]) -> str:
-    title = config.listener.ae_title
-    association = associate(title, peer, [build_context(name) for name in wanted])
-    accepted = {context.abstract_syntax for context in association.accepted_contexts}
-    association.release()
-    if refused := [f"{label} ({name})" for name, label in wanted.items() if name not in accepted]:
-        remedy = f"Allow that there for {title}, or take it out of this peer's settings."
-        raise UserError(f"It answers, but does not accept {' or '.join(refused)}. {remedy}")
-    return f"{peer.host}:{peer.port} answers, and accepts {', '.join(wanted.values())}"
-
-
-def _web_destination(destination: WebDestination) -> str:
-    """An empty store request shows that the path and the credentials are right, and stores nothing."""
-    with web_session(destination) as session:
-        headers = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=none'}
-        reply = web_request(session, "POST", f"{destination.url}/studies", data=b"--none--\r\n", headers=headers)
-    return f"{destination.url} answers (HTTP {reply.status_code} to an empty request)"
+    wanted = {pull.FIND: "C-FIND", pull.retrieval(archive): f"C-{archive.retrieve.upper()}"}
+    return require_classes(config.listener.ae_title, archive, wanted)
 
 
 def _cluster(config: Config) -> str:
     try:
-        with closing(
-            cluster_worker(
-                config.analysis,
-                load_protocol(config.analysis.protocols_dir, site_lesion_names(config.analysis.models_dir)),
-            )
-        ) as worker:
+        with closing(cluster_worker(config.analysis, protocol_of(config.analysis))) as worker:
             return f"{len(worker.fit_workers())} workers have this node's models"
     except (OutOfService, OSError) as problem:
         raise UserError(f"Cannot use the cluster: {problem}.") from None

@@ -11,8 +11,9 @@ import structlog
 
 from amdnode import __version__
 from amdnode.config.file import load_config
-from amdnode.node.ledger import spool
-from amdnode.node.ledger.database import Ledger
+from amdnode.node.ledger import integrity, spool, state
+from amdnode.node.ledger.database import Ledger, LedgerFault
+from amdnode.node.receiving.intake import take_up_spool
 from amdnode.node.service import ConsoleServer, Service
 from amdnode.node.systemd import notify, watchdog_seconds
 from amdnode.support.errors import UserError
@@ -28,7 +29,10 @@ def run(config_file: Path, console: ConsoleServer) -> None:
         signal.signal(number, lambda number, _: signals.put(number))
     config = load_config(config_file)
     with spool.occupy(config.data_dir), closing(Ledger(config.data_dir)) as ledger:
+        integrity.require_whole_or_new(config.data_dir)
         ledger.migrate()
+        take_up_spool(ledger)
+        state.remove(ledger, state.FAILED_RELOAD)
         service = Service(config, ledger, console)
         try:
             service.apply(config)
@@ -49,7 +53,9 @@ def _watch(service: Service, signals: queue.SimpleQueue[int]) -> int:
     while True:
         if faults := service.faults():
             log.error("unhealthy", faults=faults)
-        notify(f"STATUS={'; '.join(service.troubles()) or 'Healthy'}", *([] if faults else ["WATCHDOG=1"]))
+        else:
+            notify("WATCHDOG=1")
+        notify(f"STATUS={'; '.join(service.troubles()) or 'Healthy'}")
         with suppress(queue.Empty):
             return signals.get(timeout=watchdog_seconds())
 
@@ -58,7 +64,10 @@ def _reload(service: Service, config_file: Path) -> None:
     notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
     try:
         service.apply(load_config(config_file))
+        state.remove(service.ledger, state.FAILED_RELOAD)
         log.info("reloaded")
     except UserError as error:
         log.error("reload failed; the old config stays", problem=str(error))
+        with suppress(LedgerFault):  # which health reports by itself
+            state.put(service.ledger, state.FAILED_RELOAD)
     notify("READY=1")

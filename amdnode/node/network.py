@@ -1,7 +1,7 @@
 """pynetdicom, with its unsafe and slow defaults overridden."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pynetdicom import AE, _config, evt
@@ -13,6 +13,7 @@ from pynetdicom.transport import AddressInformation
 from amdnode import __version__
 from amdnode.config.fields import Peer
 from amdnode.node.tls import client_context
+from amdnode.support.errors import UserError
 
 SILENCE_SECONDS = 60
 _CONNECT_SECONDS = 10
@@ -67,3 +68,18 @@ def associate(
         suspects = "both sides' TLS certificates" if peer.tls else "any firewall"
         raise Unreachable(f"{where} does not answer; check that it is running, its host and port, and {suspects}")
     return association
+
+
+def accepted_classes(association: Association) -> set[str]:
+    return {str(context.abstract_syntax) for context in association.accepted_contexts}
+
+
+def require_classes(title: str, peer: Peer, wanted: Mapping[str, str]) -> str:
+    """`wanted` gives each SOP class's name for people. Gives what was found."""
+    association = associate(title, peer, [build_context(name) for name in wanted])
+    accepted = accepted_classes(association)
+    association.release()
+    if refused := [f"{label} ({name})" for name, label in wanted.items() if name not in accepted]:
+        remedy = f"Allow that there for {title}, or take it out of this peer's settings."
+        raise UserError(f"It answers, but does not accept {' or '.join(refused)}. {remedy}")
+    return f"{peer.host}:{peer.port} answers, and accepts {', '.join(wanted.values())}"

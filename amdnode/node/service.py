@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import structlog
-from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from amdnode.config.settings import AnalysisSettings, Config
@@ -15,17 +14,21 @@ from amdnode.grading.files import load_protocol
 from amdnode.grading.protocol import Protocol
 from amdnode.nets.bundle import read_bundles, site_lesion_names
 from amdnode.nets.device import require_device
+from amdnode.node import health
 from amdnode.node.analysis.dispatch import Dispatcher
+from amdnode.node.analysis.failures import reanalyse_due
 from amdnode.node.delivery.outbox import Outbox
-from amdnode.node.ledger import spool
-from amdnode.node.ledger.database import Ledger
-from amdnode.node.ledger.schema.studies import Study
+from amdnode.node.ledger import integrity, retention, state
+from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.periodic import PeriodicTask, repeating, wait_until
+from amdnode.node.receiving import catch_up
 from amdnode.node.receiving.intake import is_short_of_space
-from amdnode.node.receiving.listener import StorageScp, Transfer
+from amdnode.node.receiving.listener import StorageScp
 from amdnode.node.receiving.pull import PriorFetcher
+from amdnode.node.receiving.transfers import Transfers
 from amdnode.node.tls import client_context, server_context
 from amdnode.support.errors import UserError
+from amdnode.support.logs import describe
 from amdnode.workers.local import Job, Product, Worker
 
 log = structlog.get_logger()
@@ -40,10 +43,11 @@ Part = Callable[[Config], AbstractContextManager[None]]
 class Service:
     def __init__(self, config: Config, ledger: Ledger, console: ConsoleServer) -> None:
         self.config, self.ledger, self._console = config, ledger, console
-        self.uploads: dict[object, Transfer] = {}  # over STOW-RS
+        self.protocol = protocol_of(config.analysis)
+        self.uploads = Transfers()  # over STOW-RS
         self._listener = StorageScp(config, ledger)
         self._dispatcher = Dispatcher(
-            config, ledger, lambda: [*self._listener.transfers(), *self.uploads.copy().values()]
+            config, ledger, lambda: [*self._listener.transfers.current(), *self.uploads.current()]
         )
         self._tasks: dict[str, list[PeriodicTask]] = {}
         self._running: dict[Part, tuple[object, ExitStack]] = {}
@@ -64,27 +68,36 @@ class Service:
     def drain(self) -> None:
         """Let objects that are arriving, the analyses in hand and their deliveries finish, within DRAIN_SECONDS."""
         self._deadline = time.monotonic() + DRAIN_SECONDS
-        self._listener.close_door()
+        self._listener.stop_accepting()
         for _, stack in reversed(self._running.values()):
             stack.close()
 
     def faults(self) -> list[str]:
-        """What only a restart can mend. The watchdog is fed while there is none."""
-        faults = [f"{task.name} is stuck" for task in self._all_tasks() if task.is_stuck]
-        try:
-            with self.ledger.reading() as session:
-                session.scalar(select(Study.id).limit(1))
-        except SQLAlchemyError:
-            faults.append("the ledger cannot be read")
-        return faults + ["the listener is down"] * (not self._listener.is_listening())
+        """What a restart may mend. The watchdog is fed while there is none, so no peer's outage may count."""
+        faults = [f"{task.name} is stuck" for task in self._all_tasks() if task.is_stuck and not task.waits_for_peer]
+        if not self._listener.is_listening():
+            faults.append("the listener is down")
+        return faults
 
     def troubles(self) -> list[str]:
-        """Faults, and all else that keeps the node from taking or finishing work."""
-        failing = [f"{task.name} fails: {task.problem}" for task in self._all_tasks() if task.problem]
-        return self.faults() + failing + ["the disk is nearly full"] * is_short_of_space(self.config)
+        """Faults, and all else that keeps the node from taking or finishing work. /healthz passes with none."""
+        troubles = self.faults()
+        for task in self._all_tasks():
+            if task.is_stuck:
+                troubles.append(f"{task.name} is stuck")
+            elif task.problem:
+                troubles.append(f"{task.name} fails: {task.problem}")
+        if is_short_of_space(self.config):
+            troubles.append("the disk is nearly full")
+        try:
+            with self.ledger.reading() as session:
+                troubles += health.problems(session, self.config, self.ledger.clock())
+        except (LedgerFault, SQLAlchemyError) as error:
+            troubles.append(f"the ledger cannot be read: {describe(error)}")
+        return list(dict.fromkeys(troubles))
 
     def _parts(self, config: Config) -> dict[Part, object]:
-        """Each part with all that it depends on, files included. What can be found wrong without starting is found."""
+        """Each part, with the settings and file contents that it depends on. Raises if one of those files is bad."""
         for peer in (*config.recipients, *filter(None, [config.archive])):
             if peer.tls:
                 client_context(peer.tls)
@@ -93,13 +106,10 @@ class Service:
         models = [bundle.identity for bundle in read_bundles(analysis.models_dir).values()]
         return {
             self._delivering: (listener.ae_title, config.recipients, config.shadow),
-            self._keeping_house: config,
-            self._analysing: (
-                analysis,
-                models,
-                load_protocol(analysis.protocols_dir, site_lesion_names(analysis.models_dir)).identity,
-            ),
+            self._housekeeping: config,
+            self._analysing: (analysis, models, protocol_of(analysis).identity),
             self._listening: (listener.model_dump(exclude={"quiet_seconds"}), _certificates(listener.tls)),
+            self._fetching: (config.archive, listener, config.min_free_gb),  # after the listener, which C-MOVE needs
             self._showing: (config.console, _certificates(config.console.tls)),
         }
 
@@ -119,9 +129,8 @@ class Service:
         tasks = []
         for destination in () if config.shadow else config.recipients:
             outbox = Outbox(self.ledger, config.listener.ae_title, destination)
-            tasks.append(
-                PeriodicTask(f"delivery to {destination.key}", outbox.deliver_due, _TICK_SECONDS, _PATIENCE_SECONDS)
-            )
+            name = f"delivery to {destination.key}"
+            tasks.append(PeriodicTask(name, outbox.deliver_due, _TICK_SECONDS, _PATIENCE_SECONDS, waits_for_peer=True))
             outbox.on_progress = tasks[-1].beat
         with self._repeating("delivery", tasks):
             yield
@@ -129,30 +138,43 @@ class Service:
             wait_until(lambda: not any(task.busy for task in tasks), self._time_left() / 2)
 
     @contextmanager
-    def _keeping_house(self, config: Config) -> Iterator[None]:
-        every = 3600 if config.keep_days >= 1 else 5
-        tasks = [PeriodicTask("purging", partial(spool.purge, self.ledger, config.keep_days), every, 3600)]
-        if config.archive and config.archive.fetch_priors:
-            fetch = PriorFetcher(config, self.ledger).fetch_next
-            tasks.append(PeriodicTask("fetching priors", fetch, 1, _FETCH_PATIENCE_SECONDS))
+    def _housekeeping(self, config: Config) -> Iterator[None]:
+        every, damage = 3600 if config.keep_days >= 1 else 5, integrity.DamageWatch(config.data_dir)
+        tasks = [
+            PeriodicTask("purging", partial(retention.purge, self.ledger, config.keep_days), every, 3600),
+            PeriodicTask("queueing failed analyses", partial(reanalyse_due, self.ledger), 5, _PATIENCE_SECONDS),
+            PeriodicTask("reading the ledger", damage.check_if_due, 5, 3600),
+            PeriodicTask("writing the ledger", partial(integrity.require_writable, config.data_dir), 2, 3600),
+        ]
         with self._repeating("housekeeping", tasks):
+            yield
+
+    @contextmanager
+    def _fetching(self, config: Config) -> Iterator[None]:
+        task, tasks = partial(PeriodicTask, patience=_FETCH_PATIENCE_SECONDS, waits_for_peer=True), []
+        if config.archive and config.archive.fetch_priors:
+            tasks.append(task("fetching priors", PriorFetcher(config, self.ledger).fetch_next, 1))
+        if config.archive and config.archive.catch_up:
+            tasks.append(task("catching up", catch_up.CatchUp(config, self.ledger).run, catch_up.INTERVAL_SECONDS))
+        else:
+            state.remove(self.ledger, state.LAST_RECEIVING)  # or switching it on again would fetch all since then
+        with self._repeating("fetching", tasks):
             yield
 
     @contextmanager
     def _analysing(self, config: Config) -> Iterator[None]:
         settings, tasks = config.analysis, []
-        protocol = load_protocol(settings.protocols_dir, site_lesion_names(settings.models_dir))
+        self.protocol = protocol_of(settings)
+        patience = 3 * settings.image_seconds + _PATIENCE_SECONDS
         with ExitStack() as stack:
             for _ in range(settings.workers):
                 worker: Any
                 if settings.cluster:
-                    worker = cluster_worker(settings, protocol)
+                    worker = cluster_worker(settings, self.protocol)
                 else:
-                    worker = Worker(settings, protocol, serving=True)
+                    worker = Worker(settings, self.protocol, serving=True)
                 work = partial(self._analyse_next, stack.enter_context(closing(worker)).analyse)
-                tasks.append(
-                    PeriodicTask("analysis", work, _QUIET_TICK_SECONDS, 3 * settings.image_seconds + _PATIENCE_SECONDS)
-                )
+                tasks.append(PeriodicTask("analysis", work, _QUIET_TICK_SECONDS, patience))
                 worker.on_progress = tasks[-1].beat
             with self._repeating("analysis", tasks):
                 yield
@@ -168,8 +190,8 @@ class Service:
         self._listener = listener = StorageScp(config, self.ledger)
         listener.start()
         yield
-        listener.close_door()
-        wait_until(lambda: not listener.transfers(), self._time_left() / 2)
+        listener.stop_accepting()
+        wait_until(lambda: not listener.transfers.current(), self._time_left() / 2)
         listener.stop()
 
     @contextmanager
@@ -198,6 +220,10 @@ def _certificates(tls: Any) -> list[bytes]:
         return []
     server_context(tls)
     return [path.read_bytes() for _, path in tls]
+
+
+def protocol_of(settings: AnalysisSettings) -> Protocol:
+    return load_protocol(settings.protocols_dir, site_lesion_names(settings.models_dir))
 
 
 def cluster_worker(settings: AnalysisSettings, protocol: Protocol) -> Any:

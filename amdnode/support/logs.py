@@ -38,7 +38,6 @@ def configure(level: str = "info") -> None:
         "pydicom",
         "pynetdicom",
         "highdicom",
-        "apscheduler",
         "uvicorn",
         "asyncio",
         "python_multipart",

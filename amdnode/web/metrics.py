@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -12,9 +13,11 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from amdnode import __version__
-from amdnode.node import overview
-from amdnode.node.ledger.schema.deliveries import PENDING, Delivery, Result
-from amdnode.node.ledger.schema.studies import FRESH, Revision, Study, Tally
+from amdnode.node import health, overview
+from amdnode.node.ledger.database import LedgerFault
+from amdnode.node.ledger.schema.deliveries import PENDING, Delivery
+from amdnode.node.ledger.schema.operation import ASSOCIATION, DROPPED, OBJECT, Rejection
+from amdnode.node.ledger.schema.studies import Study, Tally
 from amdnode.node.review import worklist
 from amdnode.node.service import Service
 
@@ -34,13 +37,19 @@ class _Node(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        config, ledger = self._service.config, self._service.ledger
+        config = self._service.config
         yield _gauge("info", "The running version.", ["version"], {(__version__,): 1})
         yield _single("healthy", "1 while /healthz passes.", not self._service.troubles())
         yield _single("shadow", "1 in shadow mode, when nothing is sent.", config.shadow)
         yield _single("disk_free_bytes", "Free space for the data folder.", shutil.disk_usage(config.data_dir).free)
+        with suppress(LedgerFault):  # amdnode_healthy must still be scraped
+            yield from self._from_ledger()
+
+    def _from_ledger(self) -> Iterator[Metric]:
+        config, ledger = self._service.config, self._service.ledger
         with ledger.reading() as session:
             yield from _queues(session, ledger.clock())
+            yield _rejections(session)
             yield from _devices(session)
             listed = worklist.counts(session, config.graders, ledger.clock())
             rows = overview.destinations(session, config)
@@ -49,7 +58,7 @@ class _Node(Collector):
         counts = {(row["name"], state): row[state] for row in rows for state in states}
         yield _gauge("deliveries", "Result objects.", ["destination", "state"], counts)
         up = {(row["name"],): not row["problem"] for row in rows}
-        yield _gauge("destination_up", "0 if the last try found it out of order.", ["destination"], up)
+        yield _gauge("destination_up", "0 if the last delivery or probe found it out of order.", ["destination"], up)
 
 
 def _queues(session: Session, now: float) -> Iterator[Metric]:
@@ -57,14 +66,25 @@ def _queues(session: Session, now: float) -> Iterator[Metric]:
     yield _single("studies", "Studies in the ledger.", session.scalar(studies) or 0)
     for name, text, aside in (("waiting", "Awaiting analysis.", False), ("set_aside", "Given up on.", True)):
         yield _single(f"studies_{name}", text, session.scalar(studies.filter_by(waiting=True, set_aside=aside)) or 0)
-    fresh = select(func.min(Study.last_arrival)).filter_by(waiting=True, set_aside=False, turn=FRESH)
-    unsent = select(func.min(Revision.created)).join(Result).join(Delivery).where(Delivery.state == PENDING)
+    unsent = select(func.min(Delivery.queued)).filter_by(state=PENDING)
     for name, text, since in (
-        ("waiting", "routed study that awaits analysis", session.scalar(fresh)),
+        ("waiting", "routed study that awaits analysis", health.oldest_waiting(session)),
         ("undelivered", "result that awaits delivery", session.scalar(unsent)),
         ("unacknowledged_urgent", "urgent case that no one has acknowledged", worklist.oldest_urgent(session)),
     ):
-        yield _single(f"oldest_{name}_seconds", f"The age of the oldest {text}, or 0.", now - since if since else 0)
+        yield _single(
+            f"oldest_{name}_seconds", f"The age of the oldest {text}, or 0.", max(now - since, 0) if since else 0
+        )
+
+
+def _rejections(session: Session) -> Metric:
+    family = CounterMetricFamily(
+        "amdnode_rejections", "Associations rejected, objects refused, and non-eye objects dropped.", labels=["kind"]
+    )
+    counts = dict(session.execute(select(Rejection.kind, func.sum(Rejection.count)).group_by(Rejection.kind)).all())
+    for kind in (ASSOCIATION, OBJECT, DROPPED):
+        family.add_metric([kind], counts.get(kind, 0))
+    return family
 
 
 def _devices(session: Session) -> Iterator[Metric]:

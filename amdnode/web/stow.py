@@ -2,7 +2,9 @@
 
 import asyncio
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -20,7 +22,6 @@ from amdnode.ingest.pixels import MOST_FILE_BYTES, MOST_FRAMES
 from amdnode.node.ledger.spool import INCOMING
 from amdnode.node.network import SILENCE_SECONDS
 from amdnode.node.receiving import intake
-from amdnode.node.receiving.listener import Transfer
 from amdnode.node.service import Service
 from amdnode.report.common import reference
 
@@ -28,10 +29,12 @@ MOST_PARTS = 2 * MOST_FRAMES
 
 
 class _Parts:
-    def __init__(self, folder: Path) -> None:
+    """Writes each part of the request to a file of its own, which counts as a transfer until it is stored."""
+
+    def __init__(self, folder: Path, service: Service) -> None:
         self.whole: list[Path] = []
         self.ended = False
-        self._folder, self._count = folder, 0
+        self._folder, self._service, self._count = folder, service, 0
         self._file: IO[bytes] | None = None
 
     def callbacks(self) -> Any:
@@ -45,21 +48,26 @@ class _Parts:
     def close(self) -> None:
         if self._file:
             self._file.close()
+        for number in range(1, self._count + 1):
+            self._service.uploads.end(self._folder / str(number))
 
     def _begin(self) -> None:
         self._count += 1
         if self._count > MOST_PARTS:
             raise HTTPException(413, f"Send at most {MOST_PARTS} objects in one request.")
-        self._file = (self._folder / str(self._count)).open("wb")
+        self._file = (path := self._folder / str(self._count)).open("wb")
+        self._service.uploads.begin(path, self._service.ledger.clock())
 
     def _write(self, data: bytes, start: int, end: int) -> None:
         assert self._file
         self._file.write(data[start:end])
+        self._file.flush()  # the dispatcher reads the header, to see which study must wait
         if self._file.tell() > MOST_FILE_BYTES:
             raise HTTPException(413, f"An object may have at most {MOST_FILE_BYTES:,} bytes.")
 
     def _finish(self) -> None:
-        self.close()
+        assert self._file
+        self._file.close()
         self.whole.append(self._folder / str(self._count))
 
     def _end(self) -> None:
@@ -74,34 +82,32 @@ def router(service: Service, admit: Callable[[Request], str]) -> APIRouter:
     async def store(request: Request, who: Annotated[str, Depends(admit)]) -> Response:
         kind, options = parse_options_header(request.headers.get("content-type"))
         if (
-            kind != b"multipart/related"
+            kind.lower() != b"multipart/related"
             or b"boundary" not in options
-            or options.get(b"type", b"application/dicom") != b"application/dicom"
+            or options.get(b"type", b"application/dicom").lower() != b"application/dicom"
         ):
             raise HTTPException(415, 'Send multipart/related; type="application/dicom", with a boundary.')
         if intake.is_short_of_space(service.config):
             raise HTTPException(503, "The node's disk is nearly full. Try again later.")
-        service.uploads[id(request)] = Transfer(service.ledger.clock(), request.path_params.get("study"))
+        origin = intake.Origin(who, request.client.host if request.client else "")
         try:
-            return _answer(await _receive(service, request, options[b"boundary"], who))
+            return _answer(await _receive(service, request, options[b"boundary"], origin))
         except (ParseError, ClientDisconnect, TimeoutError):
             raise HTTPException(400, "The request is malformed, or broke off. Send it again.") from None
-        finally:
-            del service.uploads[id(request)]
 
     return routes
 
 
-async def _receive(service: Service, request: Request, boundary: bytes, who: str) -> list[intake.Receipt]:
+async def _receive(service: Service, request: Request, boundary: bytes, origin: intake.Origin) -> list[intake.Receipt]:
     receipts, chunks = [], request.stream()
     with tempfile.TemporaryDirectory(dir=service.config.data_dir / INCOMING) as folder:
-        parts = _Parts(Path(folder))
+        parts = _Parts(Path(folder), service)
         parser = MultipartParser(boundary, parts.callbacks())
         try:
             while chunk := await asyncio.wait_for(anext(chunks, b""), SILENCE_SECONDS):
                 parser.write(chunk)
                 while parts.whole:
-                    arguments = (service, parts.whole.pop(0), request.path_params.get("study"), who)
+                    arguments = (service, parts.whole.pop(0), request.path_params.get("study"), origin)
                     receipts.append(await run_in_threadpool(_take, *arguments))
         finally:
             parts.close()
@@ -110,30 +116,30 @@ async def _receive(service: Service, request: Request, boundary: bytes, who: str
     return receipts
 
 
-def _take(service: Service, path: Path, study_uid: str | None, who: str) -> intake.Receipt:
+def _take(service: Service, path: Path, study_uid: str | None, origin: intake.Origin) -> intake.Receipt:
     try:
-        if study_uid and (instance := identify(path)).study_uid != study_uid:
-            return intake.Receipt(intake.CANNOT_UNDERSTAND, instance)
-        return intake.receive(service.ledger, service.config, path, who)
-    except Unidentifiable:
-        return intake.Receipt(intake.CANNOT_UNDERSTAND)
+        with suppress(Unidentifiable):  # intake refuses that, and records it
+            if study_uid and (instance := identify(path)).study_uid != study_uid:
+                return intake.Receipt(intake.CANNOT_UNDERSTAND, instance)
+        return intake.receive(service.ledger, service.config, path, origin)
     finally:
+        service.uploads.end(path)
         path.unlink(missing_ok=True)
 
 
 def _answer(receipts: list[intake.Receipt]) -> Response:
-    stored, failed, reply = [], [], Dataset()
+    """PS3.18 Table I.1-1. The Retrieve URLs are empty, since nothing can be retrieved from the node."""
+    reply, sequences = Dataset(), defaultdict(list)
+    reply.RetrieveURL = None
     for receipt in receipts:
         item = reference(receipt.instance.class_uid, receipt.instance.uid) if receipt.instance else Dataset()
         if receipt.status == intake.STORED:
-            stored.append(item)
+            item.RetrieveURL = None
+            sequences["ReferencedSOPSequence"].append(item)
         else:
             item.FailureReason = receipt.status
-            failed.append(item)
-    if stored:
-        reply.ReferencedSOPSequence = stored
-    if failed:
-        reply.FailedSOPSequence = failed
-    return JSONResponse(
-        reply.to_json_dict(), 409 if not stored else 202 if failed else 200, media_type="application/dicom+json"
-    )
+            sequences["FailedSOPSequence" if receipt.instance else "OtherFailuresSequence"].append(item)
+    for keyword, entries in sequences.items():
+        setattr(reply, keyword, entries)
+    status = 409 if "ReferencedSOPSequence" not in sequences else 202 if len(sequences) > 1 else 200
+    return JSONResponse(reply.to_json_dict(), status, media_type="application/dicom+json")

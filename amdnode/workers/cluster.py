@@ -1,13 +1,15 @@
 """Runs the pipeline on Dask workers. Files travel with the task, so no disk is shared."""
 
 import os
+import resource
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 from typing import Any
 
 import structlog
@@ -17,6 +19,7 @@ from amdnode import __version__
 from amdnode.config.settings import AnalysisSettings
 from amdnode.domain.revision import Order
 from amdnode.grading.protocol import Protocol
+from amdnode.ingest.faults import is_unreadable
 from amdnode.nets.bundle import read_bundles
 from amdnode.support import logs
 from amdnode.support.durable import write
@@ -42,7 +45,7 @@ class ClusterWorker:
 
     def analyse(self, job: Job) -> Product:
         try:
-            files = [path.read_bytes() for path in job.files]
+            files = [_read(Path(str(path))) for path in job.files]
             answer = self._run(files, job.order)
             if isinstance(answer, AnalysisFailed):
                 raise answer
@@ -79,7 +82,7 @@ class ClusterWorker:
                 if time.monotonic() > deadline:
                     future.cancel()
                     client.restart_workers(busy, raise_for_error=False)
-                    raise AnalysisFailed("the analysis took longer than image_seconds for each image")
+                    raise AnalysisFailed("the analysis took longer than image_seconds for each image", timed_out=True)
         finally:
             future.release()
 
@@ -137,15 +140,36 @@ def _analyse(files: list[bytes], order: Order, protocol: Protocol, identity: lis
     """On a Dask worker. It returns its errors: Dask would log a raised one together with the task's arguments."""
     if _own_identity() != identity:
         return OutOfService("a worker's amdnode version or models differ from the node's")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a scan may be one file for each B-scan
+    contents: dict[Path, bytes] = {}
     try:
-        # If this worker is killed, the next to start clears its folder.
-        with _ONE_AT_A_TIME, TemporaryDirectory(dir=get_worker().local_directory) as folder:
-            paths = [Path(folder) / f"{number}.dcm" for number in range(len(files))]
-            for path, content in zip(paths, files, strict=True):
-                path.write_bytes(content)
-            product = run(Job(paths, Path(folder) / "out", order), _models(), protocol, lambda _: None)
-            if isinstance(product, AnalysisFailed):
-                return product
-            return product, [one.path.read_bytes() for one in product.objects]
+        with _ONE_AT_A_TIME, ExitStack() as stack:
+            paths = [_nameless_file(stack, content) for content in files]
+            job = Job(paths, Path(), order)
+            product = run(
+                job, _models(), protocol, lambda _: None, lambda path, data: contents.update({path: bytes(data)})
+            )
     except OSError as error:
         return OutOfService(f"on a worker: {logs.describe(error)}")
+    return (
+        product if isinstance(product, AnalysisFailed) else (product, [contents[one.path] for one in product.objects])
+    )
+
+
+def _nameless_file(stack: ExitStack, content: bytes) -> Path:
+    """It is in no folder, so the system frees it when this process ends, however that happens."""
+    file = stack.enter_context(TemporaryFile(dir=get_worker().local_directory))  # noqa: SIM115
+    file.write(content)
+    file.flush()
+    return Path(f"/proc/self/fd/{file.fileno()}")
+
+
+def _read(path: Path) -> bytes:
+    """Empty if the file is missing or unreadable: the pipeline then declines that image alone."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        if is_unreadable(error):
+            return b""
+        raise

@@ -7,13 +7,13 @@ import os
 import signal
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 
@@ -26,16 +26,18 @@ from amdnode.support.durable import write
 
 if TYPE_CHECKING:
     from amdnode.grading.protocol import Protocol
+    from amdnode.ingest.header import Source
     from amdnode.nets.engine import Models
 
 log = structlog.get_logger()
+Answer = TypeVar("Answer")
 _TRIES = 3  # a worker can die through no fault of the image in hand
 _NICENESS = 5  # a sender waits for the listener, so the listener comes first
 
 
 @dataclass(frozen=True)
 class Job:
-    files: list[Path]
+    files: "Sequence[Source]"
     out: Path
     order: Order = field(default_factory=Order)
     refused: dict[Path, str] = field(default_factory=dict)
@@ -57,10 +59,21 @@ class Product:
     objects: list[Written]  # safely on disk
     digests: dict[str, str]
     visit: Visit | None = None
+    failures: tuple[str, ...] = ()  # what failed through no proven fault of the images, and may succeed later
+    refused: dict[Path, str] = field(default_factory=dict)  # files that kept crashing or hanging the worker
+    timed_out: bool = False
 
 
 class AnalysisFailed(Exception):
     """The study as a whole could not be analysed. The message holds no patient data."""
+
+    def __init__(self, message: str, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
+
+class OutOfMemory(AnalysisFailed):
+    """It may be too large for this machine, so it is set aside for a person like any other failure."""
 
 
 class OutOfService(AnalysisFailed):
@@ -83,8 +96,34 @@ class Worker:
         atexit.register(self.close)
 
     def analyse(self, job: Job) -> Product:
+        """What fails is tried once more in a new process, one image at a time, which needs the least memory."""
+        try:
+            product = self._analyse(job)
+            if not product.failures or product.refused:  # a refused file has had its tries
+                return product
+        except OutOfMemory:
+            pass
+        else:
+            for written in product.objects:
+                written.path.unlink(missing_ok=True)
+        self._restart()
+        return self._analyse(replace(job, singly=True))
+
+    def call(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
+        """`function(models, *arguments)` in the child process. All of them must be picklable."""
+        try:
+            self._pipe.send((function, arguments))
+            answer: Any = self._receive()
+        except (EOFError, OSError):
+            self._restart()
+            raise AnalysisFailed("the analysis crashed or took too long") from None
+        if isinstance(answer, AnalysisFailed):
+            raise answer
+        return answer
+
+    def _analyse(self, job: Job) -> Product:
         crashes: Counter[Path] = Counter()
-        unexplained = 0
+        unexplained, timed_out = 0, False
         while True:
             in_hand: list[Path] = []
             try:
@@ -92,20 +131,22 @@ class Worker:
                 while isinstance(message := self._receive(), list):
                     in_hand = message
             except TimeoutError:
-                reason = f"the analysis took longer than the limit of {self._image_seconds:g} seconds"
+                reason, timed_out = f"the analysis took longer than the limit of {self._image_seconds:g} seconds", True
             except (EOFError, OSError):
-                reason = "the analysis crashed on this image, which may be damaged; it needs a person's reading"
+                reason = "the analysis crashed on this image, perhaps for lack of memory; it needs a person's reading"
             else:
-                if isinstance(message, Product):
-                    return message
-                raise message
+                if not isinstance(message, Product):
+                    raise message
+                failures = (*message.failures, *job.refused.values())
+                return replace(message, failures=failures, refused=job.refused, timed_out=timed_out and bool(failures))
             self._restart()
             # A file that is already refused is no longer decoded, so it cannot be the cause.
             suspects = [path for path in in_hand if path not in job.refused]
             crashes.update(suspects)
-            unexplained += not suspects
+            if not suspects:
+                unexplained += 1
             if unexplained == _TRIES:
-                raise AnalysisFailed("the analysis process keeps dying; check the machine's memory")
+                raise AnalysisFailed("the analysis process keeps dying; check the machine's memory", timed_out)
             refused = job.refused | {path: reason for path in suspects if crashes[path] == _TRIES}
             job = replace(job, refused=refused, singly=True)
 
@@ -147,7 +188,7 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: "Protocol | N
     os.nice(_NICENESS if serving else 0)
     threading.Thread(target=_follow_parent, daemon=True).start()
     logs.configure()
-    gc.disable()  # what is imported stays, and need not be searched for garbage, now or later
+    gc.disable()  # the imports make no garbage, and freezing them keeps later collections short
     # Imported here, so that the inference runtime never loads in the listener's process.
     import amdnode.pipeline  # noqa: F401 - before the first study waits for it
     from amdnode.nets.engine import Models
@@ -163,30 +204,70 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: "Protocol | N
             job = pipe.recv()
         except EOFError:
             return
-        pipe.send(run(job, models, protocol, pipe.send))
+        pipe.send(run(job, models, protocol, pipe.send) if isinstance(job, Job) else _call(models, *job))
+
+
+def _call(models: "Models", function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    try:
+        return function(models, *arguments)
+    except Exception as error:  # noqa: BLE001 - the parent raises it
+        return _failure(error)
 
 
 def run(
-    job: Job, models: "Models", protocol: "Protocol | None", on_files: Callable[[list[Path]], None]
+    job: Job,
+    models: "Models",
+    protocol: "Protocol | None",
+    on_files: Callable[[list[Path]], None],
+    save: Callable[[Path, Any], None] = write,
 ) -> Product | AnalysisFailed:
     """The pipeline in this process. The caller decides what becomes of a study that fails."""
     from amdnode.pipeline import analyze
     from amdnode.report.encoding import encode
 
-    written: list[Written] = []
+    def store(result: Any) -> Written | str:
+        """Gives the problem instead, if an object other than the SR cannot be encoded."""
+        try:
+            content = encode(result)
+        except Exception as error:
+            if result.Modality == "SR":
+                raise
+            log.exception("object not encoded", modality=result.Modality)
+            return f"the {result.Modality} could not be encoded: {logs.describe(error)}"
+        described = _described(result, job.out)
+        paths.append(described.path)
+        save(described.path, content)
+        return described
+
+    paths: list[Path] = []
     try:
         results = analyze(
             job.files, models.singly() if job.singly else models, job.order, job.refused, on_files, protocol
         )
-        written = [_described(item, job.out) for item in results.objects]
-        list(models.each(lambda pair: write(pair[0].path, encode(pair[1])), zip(written, results.objects, strict=True)))
-        return Product(results.summary, written, results.digests, results.visit)
-    except Exception as error:
-        log.exception("analysis failed")
-        for one in written:
+        stored = list(models.each(store, results.objects))
+        written = [one for one in stored if isinstance(one, Written)]
+        failures = (*results.failures, *(one for one in stored if isinstance(one, str)))
+        return Product(results.summary, written, results.digests, results.visit, failures)
+    except Exception as error:  # noqa: BLE001 - the caller is told
+        for path in paths:
             with suppress(OSError):
-                one.path.unlink()
-        return (OutOfService if isinstance(error, OSError) else AnalysisFailed)(logs.describe(error))
+                path.unlink()
+        return _failure(error)
+
+
+def _failure(error: Exception) -> AnalysisFailed:
+    """Call it while the error is being handled."""
+    from amdnode.ingest.faults import is_machine_fault
+    from amdnode.ingest.header import Unidentifiable
+
+    log.exception("analysis failed")
+    if isinstance(error, OSError):
+        return OutOfService(logs.describe(error))
+    if is_machine_fault(error) and not isinstance(error, ImportError):
+        return OutOfMemory("the analysis ran out of memory; check the machine's memory, or lower analysis.workers")
+    if isinstance(error, Unidentifiable):
+        return AnalysisFailed("none of the study's files can be read; send the study again")
+    return AnalysisFailed(logs.describe(error))
 
 
 def _follow_parent() -> None:

@@ -162,10 +162,14 @@ def test_own_results_routed_back_are_acknowledged_and_dropped(node, pacs, study,
     assert set((node.data_dir / "spool").iterdir()) == stored
 
 
-def test_a_study_with_no_eye_image_gets_no_result_but_its_reason_is_kept(node, study, reports):
+def test_a_study_with_no_eye_image_gets_no_result_but_it_is_counted(node, study, reports):
+    studies = node.status()["studies"]
     node.send(factory.photograph(**study, SOPClassUID=uid.CTImageStorage, Modality="CT"))
     assert reports() == []
-    assert "CT Image object" in node.status()["declined"][0]["reason"]
+    assert "CT Image object" in node.status()["rejections"][0]["reason"]
+    assert node.status()["studies"] == studies
+    kept = b"".join(path.read_bytes() for path in node.data_dir.rglob("*") if path.is_file())
+    assert study["StudyInstanceUID"].encode() not in kept
 
 
 @pytest.mark.parametrize("attributes", [{"StudyInstanceUID": None}, {"SeriesInstanceUID": ["1.2", "3.4"]}])
@@ -193,7 +197,7 @@ def test_on_a_low_disk_objects_are_refused_with_the_proper_status_and_health_fai
     with closing(Node(tmp_path, free_port(), min_free_gb=1e6)) as node:
         assert send([factory.photograph()], node.port) == [0xA700]
         health = http.get(f"{node.url}/healthz")
-        assert (health.status_code, health.json()["problems"]) == (503, ["the disk is nearly full"])
+        assert (health.status_code, health.json()["problems"][0]) == (503, "the disk is nearly full")
         assert node.status()["studies"] == 0
 
 
@@ -288,7 +292,7 @@ def test_nothing_acknowledged_is_lost_to_kill_9_or_an_outage_across_restarts(tmp
     with closing(Node(tmp_path, port)) as node:
         node.send(factory.scan())
         crash_and_restart()
-        wait_for(lambda: node.status()["destinations"][0]["problem"])
+        wait_for(lambda: node.status()["destinations"][0]["pending"])
         built = {path.stem.split("-")[1] for path in (node.data_dir / "results").iterdir()}
         crash_and_restart()
         with closing(Pacs(port)) as pacs:

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from amdnode.domain.visits import Visit
 from amdnode.node.ledger.schema.studies import REVISIT, Study
+from amdnode.workers.local import Product
 
 
 def known_visits(session: Session, patient_ids: Collection[str | None]) -> tuple[Visit, ...]:
@@ -17,6 +18,16 @@ def known_visits(session: Session, patient_ids: Collection[str | None]) -> tuple
 def comparison_digest(visit: Visit | None, visits: tuple[Visit, ...]) -> str | None:
     earlier = visit.earlier_among(visits) if visit else ()
     return hashlib.sha256("".join(one.model_dump_json() for one in earlier).encode()).hexdigest() if earlier else None
+
+
+def is_latest_and_urgent(product: Product, visits: tuple[Visit, ...]) -> bool:
+    """Whether the study is urgent for an eye that no later visit of the patient shows."""
+    visit, shown_later = product.visit, set[str | None]()
+    for other in visits:
+        if visit and visit.patient.is_identified and other.patient == visit.patient and other.taken > visit.taken:
+            shown_later |= {None, *(record.laterality for record in other.records if record.grades)}
+    urgent = {eye.laterality for eye in product.summary.eyes if eye.referral == "urgent"} or {None}
+    return product.summary.referral == "urgent" and bool(urgent - shown_later)
 
 
 def keep(study: Study, visit: Visit | None) -> None:
@@ -37,10 +48,11 @@ def revisit_outdated(session: Session, patient_ids: Collection[str | None], at: 
     visits = known_visits(session, patient_ids)
     for study in _studies(session, patient_ids):
         reported = study.on_disk and study.revisions and study.revisions[-1].shadow == shadow
-        if not reported or (study.waiting and study.turn != REVISIT):
+        if not reported or study.backfill or study.set_aside or (study.waiting and study.turn != REVISIT):
             continue
         if comparison_digest(Visit.model_validate(study.visit), visits) != study.compared:
-            study.waiting, study.turn, study.retry_at = True, REVISIT, at
+            study.analyse_again(at)
+            study.retry_at = at
 
 
 def _studies(session: Session, patient_ids: Collection[str | None]) -> list[Study]:

@@ -13,15 +13,18 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import joinedload
 
 from amdnode.config.destinations import Destination
-from amdnode.ingest.header import items, text
+from amdnode.ingest.header import items, numbers, text
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, Delivery
-from amdnode.node.network import Unreachable, associate
+from amdnode.node.ledger.timing import back_off, is_due
+from amdnode.node.network import Unreachable, accepted_classes, associate
 
 log = structlog.get_logger()
 ASK_AGAIN_SECONDS = 600
 MOST_FAILURES = 5
 _BATCH = 200
+_LONGEST_WAIT_SECONDS = 30
+_NOT_THE_OBJECTS_FAULT = (0x0110, 0x0213, 0x0131)  # processing failure, resource limitation, duplicate transaction
 _LINGER_SECONDS = 1  # some archives answer on the association that asked
 
 
@@ -36,7 +39,9 @@ def request_due(ledger: Ledger, title: str, destination: Destination) -> None:
     now, awaited = ledger.clock(), {"uncommitted": True, "destination": destination.key}
     due = select(Delivery).filter_by(**awaited).options(joinedload(Delivery.result)).limit(_BATCH)
     with ledger.reading() as session:
-        batch = session.scalars(due.where(Delivery.retry_at <= now) if destination.commitment else due).all()
+        batch = session.scalars(
+            due.where(is_due(Delivery.retry_at, now, ASK_AGAIN_SECONDS)) if destination.commitment else due
+        ).all()
     if not batch:
         return
     if not destination.commitment:  # it was switched off
@@ -50,7 +55,7 @@ def request_due(ledger: Ledger, title: str, destination: Destination) -> None:
     handlers = [(evt.EVT_N_EVENT_REPORT, partial(on_report, ledger)), (evt.EVT_DIMSE_SENT, lambda _: answered.set())]
     association = associate(title, destination, [build_context(StorageCommitmentPushModel)], handlers)
     try:
-        if StorageCommitmentPushModel not in {context.abstract_syntax for context in association.accepted_contexts}:
+        if StorageCommitmentPushModel not in accepted_classes(association):
             raise Unreachable(
                 f"{destination.key} offers no storage commitment; allow it there, or set commitment = false"
             )
@@ -72,7 +77,7 @@ def on_report(ledger: Ledger, event: evt.Event) -> tuple[int, None]:
     """What the archive does not hold after all is sent again."""
     report = event.event_information
     held, lost = (
-        {text(item, "ReferencedSOPInstanceUID") for item in items(report, sequence)}
+        {text(item, "ReferencedSOPInstanceUID"): item for item in items(report, sequence)}
         for sequence in ("ReferencedSOPSequence", "FailedSOPSequence")
     )
     asked = select(Delivery).filter_by(uncommitted=True, transaction=text(report, "TransactionUID"))
@@ -80,12 +85,15 @@ def on_report(ledger: Ledger, event: evt.Event) -> tuple[int, None]:
         for delivery in session.scalars(asked).all():
             result = delivery.result
             if result.uid in lost:
-                delivery.uncommitted, delivery.failures = False, delivery.failures + 1
-                delivery.state = REFUSED if delivery.failures >= MOST_FAILURES else PENDING
-                delivery.retry_at, delivery.problem = (
-                    ledger.clock() + 2 ** min(delivery.failures, 6),
-                    "storage commitment failed",
-                )
+                (reason,) = numbers(lost[result.uid], "FailureReason", 1) or (0,)
+                delivery.uncommitted, delivery.problem = False, "storage commitment failed"
+                if reason in _NOT_THE_OBJECTS_FAULT:
+                    delivery.state, delivery.retry_at = PENDING, ledger.clock() + _LONGEST_WAIT_SECONDS
+                elif (failures := delivery.commitment_failures + 1) < MOST_FAILURES:
+                    delivery.state, delivery.commitment_failures = PENDING, failures
+                    delivery.retry_at = ledger.clock() + back_off(failures + 1, _LONGEST_WAIT_SECONDS)
+                else:
+                    delivery.state, delivery.retry_at = REFUSED, 0
                 log.warning("not committed", destination=delivery.destination, instance=result.uid)
             elif result.uid in held:
                 delivery.uncommitted = False

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from sqlalchemy import URL, create_engine, event, text
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from amdnode.node.ledger.schema.review import Event
@@ -20,15 +21,20 @@ from amdnode.support.errors import UserError
 
 FILE_NAME = "ledger.sqlite"
 FORMAT = "4"
+_BUSY_SECONDS = 30
 Done = TypeVar("Done")
 _Write: TypeAlias = tuple[Callable[[sqlite3.Connection], Any], Path, Future[Any]]
+
+
+class LedgerFault(UserError):
+    """The ledger is missing, damaged, locked or cannot be written."""
 
 
 class Ledger:
     def __init__(self, data_dir: Path, clock: Callable[[], float] = time.time) -> None:
         self.data_dir, self.clock = data_dir, clock
         url = URL.create("sqlite", database=str(data_dir / FILE_NAME))
-        arguments = {"timeout": 30, "isolation_level": None}
+        arguments = {"timeout": _BUSY_SECONDS, "isolation_level": None}
         # The connection that was used last has the pages in its cache.
         self._engine = create_engine(url, connect_args=arguments, hide_parameters=True, pool_use_lifo=True)
         event.listen(self._engine, "connect", _configure)
@@ -39,9 +45,12 @@ class Ledger:
     @classmethod
     def existing(cls, data_dir: Path) -> "Ledger":
         if not (data_dir / FILE_NAME).exists():
-            raise UserError(f"{data_dir} holds no ledger yet. `amdnode serve` makes one; is data_dir the right folder?")
+            remedy = "`amdnode serve` makes the first, and `amdnode restore` replaces a lost one"
+            raise UserError(f"{data_dir} holds no ledger. {remedy}. Is data_dir the right folder?")
         ledger = cls(data_dir)
         with ledger.reading() as session:
+            if not session.scalar(text("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'")):
+                raise damaged(data_dir)
             if session.scalar(text("SELECT version_num FROM alembic_version")) != FORMAT:
                 raise UserError(f"The ledger in {data_dir} is of another amdnode version. Restart `amdnode serve`.")
         return ledger
@@ -53,7 +62,7 @@ class Ledger:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """A transaction that is on the disk when the block ends."""
-        with self._writer, self._transaction("BEGIN IMMEDIATE") as session:
+        with self._write_lock(), self._transaction("BEGIN IMMEDIATE") as session:
             yield session
 
     def write_together(self, work: Callable[[sqlite3.Connection], Done], folder: Path) -> Done:
@@ -107,9 +116,46 @@ class Ledger:
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Session]:
-        with Session(self._engine, expire_on_commit=False) as session, session.begin():
-            session.execute(text(begin))
-            yield session
+        try:
+            with Session(self._engine, expire_on_commit=False) as session, session.begin():
+                session.execute(text(begin))
+                yield session
+        except DBAPIError as error:
+            if fault := explain(error.orig, self.data_dir):
+                raise fault from None
+            raise
+
+    @contextmanager
+    def _write_lock(self) -> Iterator[None]:
+        if not self._writer.acquire(timeout=_BUSY_SECONDS):
+            raise _locked(self.data_dir)
+        try:
+            yield
+        finally:
+            self._writer.release()
+
+
+def explain(error: BaseException | None, folder: Path) -> LedgerFault | None:
+    """None for an error that is no fault of the file or the disk."""
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return damaged(folder)
+        case sqlite3.SQLITE_BUSY:
+            return _locked(folder)
+        case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN:
+            return LedgerFault(f"Cannot use the ledger in {folder}: {error}. Check the disk and the file's owner.")
+    return None
+
+
+def damaged(folder: Path) -> LedgerFault:
+    return LedgerFault(
+        f"The ledger {folder / FILE_NAME} is damaged. Stop the node and run `amdnode restore BACKUP_FOLDER` with a "
+        "sound backup, or with none `amdnode restore --from-spool`."
+    )
+
+
+def _locked(folder: Path) -> LedgerFault:
+    return LedgerFault(f"The ledger {folder / FILE_NAME} is locked. Close the program that is writing to it.")
 
 
 def timestamp(seconds: float | None) -> str | None:

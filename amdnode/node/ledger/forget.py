@@ -59,14 +59,13 @@ def erase(ledger: Ledger, study_uids: set[str], who: str) -> None:
 
 
 def _erase_study(ledger: Ledger, session: Session, study: Study) -> None:
-    results = [result for revision in study.revisions for result in revision.results]
-    for name in filter(None, [*(one.file for one in study.instances), *(one.file for one in results)]):
+    for name in filter(None, [*(one.file for one in study.instances), *(one.file for one in study.results)]):
         (ledger.data_dir / name).unlink(missing_ok=True)
     session.delete(study)
 
 
 def _is_owed(study: Study) -> bool:
-    deliveries = [one for revision in study.revisions for result in revision.results for one in result.deliveries]
+    deliveries = [one for result in study.results for one in result.deliveries]
     return (study.waiting and not study.backfill) or any(one.state != SENT for one in deliveries)
 
 

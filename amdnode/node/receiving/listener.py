@@ -4,55 +4,31 @@ import ipaddress
 import socket
 import ssl
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import structlog
-from pydicom import uid
 from pynetdicom import evt
 from pynetdicom.presentation import build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from amdnode.config.settings import Config
-from amdnode.ingest.header import Unidentifiable, identify
-from amdnode.ingest.pixels import MOST_FILE_BYTES
+from amdnode.ingest.pixels import MOST_FILE_BYTES, TRANSFER_SYNTAXES
 from amdnode.node.delivery import commitment
 from amdnode.node.ledger.database import Ledger
+from amdnode.node.ledger.schema.operation import ASSOCIATION, OBJECT
 from amdnode.node.network import application_entity, tune_socket
-from amdnode.node.receiving import intake
-from amdnode.node.receiving.storing import STORAGE_CLASSES, Connection, Request
+from amdnode.node.receiving import intake, rejections
+from amdnode.node.receiving.storing import STORAGE_CLASSES, Connection, Request, TooLarge
+from amdnode.node.receiving.transfers import Transfers
 from amdnode.node.tls import server_context
 from amdnode.support.errors import UserError
 
 log = structlog.get_logger()
-TRANSFER_SYNTAXES = (
-    uid.ImplicitVRLittleEndian,
-    uid.ExplicitVRLittleEndian,
-    uid.ExplicitVRBigEndian,
-    uid.JPEGBaseline8Bit,
-    uid.JPEGExtended12Bit,
-    uid.JPEGLossless,
-    uid.JPEGLosslessSV1,
-    uid.JPEGLSLossless,
-    uid.JPEGLSNearLossless,
-    uid.JPEG2000Lossless,
-    uid.JPEG2000,
-    uid.RLELossless,
-)
 MOST_ASSOCIATIONS = 32
-# A C-MOVE with this message ID asks for history alone. What it brings bears that ID, and no routed image does.
+# The message ID of a C-MOVE that asks for history alone. The archive repeats it with each object that it sends.
 BACKFILL_MESSAGE_ID = 41
 _UNKNOWN_CALLING_TITLE, _UNKNOWN_CALLED_TITLE = 3, 7
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """An object that is still arriving."""
-
-    started: float
-    study_uid: str | None  # None until enough of its header is in
 
 
 class _LateHandshake(ssl.SSLContext):
@@ -68,7 +44,7 @@ class StorageScp:
 
     def __init__(self, config: Config, ledger: Ledger) -> None:
         self.config, self._ledger = config, ledger
-        self._arriving: dict[Path, float] = {}
+        self.transfers = Transfers()
         self._entity = application_entity(config.listener.ae_title)
         self._entity.maximum_associations = MOST_ASSOCIATIONS
         self._server: Any = None
@@ -77,6 +53,7 @@ class StorageScp:
         handlers: list[Any] = [
             (evt.EVT_CONN_OPEN, self._open),
             (evt.EVT_REQUESTED, self._admit),
+            (evt.EVT_REJECTED, self._note_no_slots),
             (evt.EVT_N_EVENT_REPORT, partial(commitment.on_report, self._ledger)),
         ]
         settings = self.config.listener
@@ -94,21 +71,18 @@ class StorageScp:
             raise cannot_listen("listener", settings.host, settings.port, error) from None
         self._server.socket.listen(MOST_ASSOCIATIONS * 2)  # the default backlog of five drops bursts of senders
 
-    def close_door(self) -> None:
+    def stop_accepting(self) -> None:
         """Take no new association. Those that are open carry on."""
         if server := self._server:
             self._server = None
             server.shutdown()
 
     def stop(self) -> None:
-        self.close_door()
+        self.stop_accepting()
         self._entity.shutdown()
 
     def is_listening(self) -> bool:
         return bool(self._server) and self._server.socket.fileno() >= 0
-
-    def transfers(self) -> list[Transfer]:
-        return [Transfer(started, _study_so_far(path)) for path, started in self._arriving.copy().items()]
 
     def _admit(self, event: evt.Event) -> None:
         requestor: Any = event.assoc.requestor
@@ -121,19 +95,43 @@ class StorageScp:
         )
         known = may_store or may_commit
         if not known or request.called_ae_title != self.config.listener.ae_title:
-            fix = "call the node by listener.ae_title" if known else "add this AE title and host to [[senders]]"
-            titles = {"calling": request.calling_ae_title, "called": request.called_ae_title}
-            log.warning("association rejected", **titles, host=requestor.address, fix=fix)
             event.assoc.acse.send_reject(1, 1, _UNKNOWN_CALLED_TITLE if known else _UNKNOWN_CALLING_TITLE)
             event.assoc.kill()
+            if known:
+                reason = f"it called the node {request.called_ae_title}"
+                self._note(event, ASSOCIATION, reason, f"Have it call the node {self.config.listener.ae_title}.")
+            else:
+                remedy = "If it should send, add this AE title and host to [[senders]]."
+                self._note(event, ASSOCIATION, "it is not a configured sender", remedy)
             return
-        # In the sender's own order of preference, so that it need not transcode.
         syntaxes: dict[str, list[str]] = defaultdict(list)
         for context in request.presentation_context_definition_list:
-            if (may_store and context.abstract_syntax in STORAGE_CLASSES) or context.abstract_syntax == Verification:
-                syntaxes[context.abstract_syntax] += [ts for ts in context.transfer_syntax if ts in TRANSFER_SYNTAXES]
-        contexts = [build_context(*pair) for pair in syntaxes.items() if pair[1]]
-        event.assoc.acceptor.supported_contexts = contexts + [commitment.report_context()] * may_commit
+            name = context.abstract_syntax
+            # The sender's first choice in each context, so that it need not transcode. pynetdicom would pick by one
+            # order for the whole SOP class, so the proposal is narrowed to that choice.
+            chosen = [syntax for syntax in context.transfer_syntax if syntax in TRANSFER_SYNTAXES][:1]
+            if chosen and (name == Verification or (may_store and name in STORAGE_CLASSES)):
+                context.transfer_syntax = chosen
+                syntaxes[name] += chosen
+        contexts = [build_context(*pair) for pair in syntaxes.items()]
+        if may_commit:
+            contexts.append(commitment.report_context())
+        event.assoc.acceptor.supported_contexts = contexts
+        if not contexts:
+            reason = "it proposed only private SOP classes, or transfer syntaxes that the node cannot decode"
+            self._note(
+                event, OBJECT, reason, "Have it send standard DICOM; the conformance statement lists the syntaxes."
+            )
+
+    def _note_no_slots(self, event: evt.Event) -> None:
+        """pynetdicom itself rejects an association for this reason alone."""
+        remedy = f"The node serves {MOST_ASSOCIATIONS}. Look for a sender that leaves its associations open."
+        self._note(event, ASSOCIATION, rejections.NO_SLOTS, remedy)
+
+    def _note(self, event: evt.Event, kind: str, reason: str, remedy: str) -> None:
+        requestor: Any = event.assoc.requestor
+        title = requestor.primitive.calling_ae_title if requestor.primitive else ""
+        rejections.record(self._ledger, kind, title, _address(requestor.address), reason, remedy)
 
     def _open(self, event: evt.Event) -> None:
         tune_socket(event)
@@ -143,28 +141,39 @@ class StorageScp:
                 connection.do_handshake()
         except OSError as error:
             reason = getattr(error, "reason", None) or "no handshake"
-            log.warning("TLS handshake failed", host=event.assoc.requestor.address, reason=reason)
             event.assoc.dul.socket.socket.close()  # type: ignore[union-attr]
+            self._note(event, ASSOCIATION, f"the TLS handshake failed: {reason}", "Check both sides' certificates.")
         else:
             Connection(event.assoc, self._store)
 
     def _store(self, connection: Connection, request: Request) -> int:
-        config, sender = self.config, connection.association.requestor.ae_title
-        path = intake.new_path(config)
-        self._arriving[path], spooled = self._ledger.clock(), False
+        config, requestor = self.config, connection.association.requestor
+        origin = intake.Origin(requestor.ae_title, _address(requestor.address), self._purpose(request))
+        path, spooled = intake.new_path(config), False
+        self.transfers.begin(path, self._ledger.clock())
         try:
             head = connection.receive(request, path, MOST_FILE_BYTES), request.syntax
-            backfill = request.mover == (config.listener.ae_title, BACKFILL_MESSAGE_ID)
-            receipt = intake.receive(self._ledger, config, path, sender, head, backfill=backfill)
+            receipt = intake.receive(self._ledger, config, path, origin, head)
             spooled = receipt.spooled
             return receipt.status
+        except TooLarge:
+            reason, remedy = f"it is larger than {MOST_FILE_BYTES:,} bytes", "Export a smaller or compressed scan."
+            rejections.record(self._ledger, OBJECT, origin.name, origin.host, reason, remedy)
+            raise
         except OSError:
-            log.exception("object not stored", sender=sender)
+            log.exception("object not stored", sender=origin.name)
             return intake.OUT_OF_RESOURCES
         finally:
             if not spooled:
                 path.unlink(missing_ok=True)
-            del self._arriving[path]
+            self.transfers.end(path)
+
+    def _purpose(self, request: Request) -> intake.Purpose:
+        """Some archives name themselves as the Move Originator, and some name none."""
+        title, message_id = request.mover
+        if message_id != BACKFILL_MESSAGE_ID:
+            return intake.Purpose.ROUTED if message_id else intake.Purpose.UNSTATED
+        return intake.Purpose.BACKFILL if title == self.config.listener.ae_title else intake.Purpose.LIKELY_BACKFILL
 
 
 def cannot_listen(section: str, host: str, port: int, error: OSError) -> UserError:
@@ -182,10 +191,3 @@ def addresses(host: str) -> set[str]:
 def _address(written: str) -> str:
     address = ipaddress.ip_address(written)
     return str(getattr(address, "ipv4_mapped", None) or address)
-
-
-def _study_so_far(unfinished: Path) -> str | None:
-    try:
-        return identify(unfinished).study_uid
-    except Unidentifiable:
-        return None

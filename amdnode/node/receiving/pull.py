@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -17,14 +17,17 @@ from sqlalchemy import select
 
 from amdnode.config.settings import Archive, Config
 from amdnode.domain.visits import Visit
-from amdnode.ingest.header import day, text
+from amdnode.ingest.header import day, numbers, text
+from amdnode.ingest.pixels import TRANSFER_SYNTAXES
 from amdnode.ingest.triage import GRADED_CLASSES
-from amdnode.node.ledger.database import Ledger
+from amdnode.node.ledger import state
+from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.ledger.spool import INCOMING
-from amdnode.node.network import Unreachable, associate
+from amdnode.node.ledger.timing import is_due
+from amdnode.node.network import Unreachable, accepted_classes, associate
 from amdnode.node.receiving import intake
-from amdnode.node.receiving.listener import BACKFILL_MESSAGE_ID, TRANSFER_SYNTAXES
+from amdnode.node.receiving.listener import BACKFILL_MESSAGE_ID
 from amdnode.support.errors import UserError
 
 log = structlog.get_logger()
@@ -33,8 +36,8 @@ FIND, _MOVE, _GET = (
     getattr(sop_class, f"StudyRootQueryRetrieveInformationModel{verb}") for verb in ("Find", "Move", "Get")
 )
 _EYE_MODALITIES = {"OP", "OPT"}
-_GENERAL_MODALITIES = {"XC", "OT", "SC"}
-_COMPANY = {"", "DOC", "SR", "SEG", "KO", "PR"}
+_PICTURE_MODALITIES = _EYE_MODALITIES | {"XC", "OT", "SC", ""}  # an archive may leave the modality out
+_COMPANION_MODALITIES = {"DOC", "SR", "SEG", "KO", "PR"}
 _RETRIEVE_SECONDS = 900
 _RETRY_SECONDS = 60
 
@@ -48,12 +51,21 @@ class Query:
     birth_date: date | None = None
 
     def matches(self, found: Dataset) -> bool:
-        """The archive takes * and ? as wildcards and may ignore case, so its answers are checked letter for letter."""
+        """The archive takes * and ? as wildcards and may ignore case, so its answers are checked letter for letter.
+
+        The birth date is an optional key. Without it a namesake's study may be fetched, but is never compared with.
+        """
         return (
-            self.patient_id in (None, text(found, "PatientID"))
-            and self.accession in (None, text(found, "AccessionNumber"))
-            and self.birth_date in (None, day(found, "PatientBirthDate"))
+            _agrees(self.patient_id, found, "PatientID")
+            and _agrees(self.accession, found, "AccessionNumber")
+            and (not self.birth_date or day(found, "PatientBirthDate") in (None, self.birth_date))
         )
+
+
+def _agrees(asked: str | None, found: Dataset, keyword: str) -> bool:
+    if asked is None:
+        return True
+    return asked == text(found, keyword) if keyword in found else not {"*", "?"} & set(asked)
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,7 @@ class Found:
     uid: str
     date: str
     series: tuple[str, ...]
+    instances: int | None  # in those series; None if the archive does not say
 
 
 def archive_of(config: Config) -> Archive:
@@ -82,18 +95,23 @@ def find(config: Config, query: Query) -> list[Found]:
     with _connected(config, FIND) as association:
         studies = _ask(association, "STUDY", StudyInstanceUID="", PatientBirthDate="", ModalitiesInStudy="", **keys)
         found = []
-        for study in filter(query.matches, studies):
+        for study_uid, study in {text(one, "StudyInstanceUID"): one for one in studies if query.matches(one)}.items():
             stated = {*text(study, "ModalitiesInStudy").split("\\")} - {""}
-            if stated and not stated & (_EYE_MODALITIES | _GENERAL_MODALITIES):
-                continue
-            study_uid = text(study, "StudyInstanceUID")
-            series = _ask(association, "SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID="", Modality="")
-            modalities = {text(one, "Modality") for one in series}
-            wanted = _EYE_MODALITIES | _GENERAL_MODALITIES
-            if modalities & _EYE_MODALITIES or (modalities & wanted and modalities <= wanted | _COMPANY):
-                uids = tuple(text(one, "SeriesInstanceUID") for one in series if text(one, "Modality") in wanted)
-                found.append(Found(study_uid, str(day(study, "StudyDate") or ""), uids))
+            if (not stated or stated & _PICTURE_MODALITIES) and (series := _picture_series(association, study_uid)):
+                counts = [numbers(one, "NumberOfSeriesRelatedInstances", 1) for one in series.values()]
+                total = None if None in counts else sum(int(count[0]) for count in counts if count)
+                found.append(Found(study_uid, str(day(study, "StudyDate") or ""), tuple(series), total))
     return sorted(found, key=lambda study: study.date)
+
+
+def _picture_series(association: Association, study_uid: str) -> dict[str, Dataset]:
+    """By UID. General pictures count only beside eye images, or in a study of nothing else."""
+    keys = dict.fromkeys(("SeriesInstanceUID", "Modality", "NumberOfSeriesRelatedInstances"), "")
+    series = _ask(association, "SERIES", StudyInstanceUID=study_uid, **keys)
+    modalities = {text(one, "Modality") for one in series}
+    if not (modalities & _EYE_MODALITIES or modalities <= _PICTURE_MODALITIES | _COMPANION_MODALITIES):
+        return {}
+    return {text(one, "SeriesInstanceUID"): one for one in series if text(one, "Modality") in _PICTURE_MODALITIES}
 
 
 def is_known(ledger: Ledger, study: Found) -> bool:
@@ -109,25 +127,35 @@ def retrieve(ledger: Ledger, config: Config, study: Found, *, backfill: bool) ->
     archive, title = archive_of(config), config.listener.ae_title
     arrived = failed = 0
 
+    origin = intake.Origin(
+        archive.ae_title, archive.host, intake.Purpose.BACKFILL if backfill else intake.Purpose.ROUTED
+    )
+
     def store(event: evt.Event) -> int:
-        return intake.receive(ledger, config, event.dataset_path, archive.ae_title, backfill=backfill).status
+        return intake.receive(ledger, config, event.dataset_path, origin).status
 
     # Objects stream into a temporary file on the spool's own file system, and are then renamed into it.
     _config.STORE_RECV_CHUNKED_DATASET, tempfile.tempdir = True, str(config.data_dir / INCOMING)
-    with _connected(config, retrieval(archive), store) as association:
+    with _connected(config, retrieval(archive), store) as association, ExitStack() as stack:
         association.dimse_timeout = association.network_timeout = _RETRIEVE_SECONDS
+        stack.callback(state.remove, ledger, state.pulling(study.uid))
         for series in study.series:
+            if backfill:
+                state.put(ledger, state.pulling(study.uid))
             keys = _identifier("SERIES", StudyInstanceUID=study.uid, SeriesInstanceUID=series)
             if archive.retrieve == "get":
                 answers = association.send_c_get(keys, _GET)
             else:
                 answers = association.send_c_move(keys, title, _MOVE, msg_id=BACKFILL_MESSAGE_ID if backfill else 1)
-            *_, (last, _) = answers
-            done = sum(last.get(f"NumberOf{kind}Suboperations") or 0 for kind in ("Completed", "Warning"))
-            arrived += done
-            failed += last.get("NumberOfFailedSuboperations") or int(last.get("Status") != 0 and not done)
-            if "Status" not in last:
+            statuses = [status for status, _ in answers]
+            if "Status" not in statuses[-1]:
                 raise Unreachable(f"{archive.ae_title} broke off while sending; try again")
+            done, warned, lost = (
+                max(status.get(f"NumberOf{kind}Suboperations") or 0 for status in statuses)  # each may be left out
+                for kind in ("Completed", "Warning", "Failed")
+            )
+            arrived += done + warned
+            failed += lost or int(code_to_category(statuses[-1].Status) not in ("Success", "Warning"))
     return arrived, failed
 
 
@@ -140,12 +168,12 @@ class PriorFetcher:
     def fetch_next(self) -> bool:
         with self._ledger.reading() as session:
             study = session.scalar(select(Study).filter_by(wants_priors=True).limit(1))
-        if not study or self._ledger.clock() < self._retry_at:
+        if not study or not is_due(self._retry_at, self._ledger.clock(), _RETRY_SECONDS):
             return False
         try:
             if study.visit:
                 self._fetch(Visit.model_validate(study.visit))
-        except Unreachable as problem:
+        except (Unreachable, LedgerFault) as problem:
             self._retry_at = self._ledger.clock() + _RETRY_SECONDS
             log.warning("priors will be tried again", study=study.uid, problem=str(problem))
             return False
@@ -161,7 +189,7 @@ class PriorFetcher:
             visit.patient.id, until=visit.taken.date(), birth_date=date.fromisoformat(visit.patient.birth_date)
         )
         earlier = [study for study in find(self._config, query) if study.uid != visit.study_uid]
-        for study in earlier[-archive_of(self._config).most_priors :]:
+        for study in reversed(earlier[-archive_of(self._config).most_priors :]):
             if not is_known(self._ledger, study):
                 arrived, failed = retrieve(self._ledger, self._config, study, backfill=True)
                 (log.warning if failed else log.info)("prior fetched", study=study.uid, objects=arrived, failed=failed)
@@ -176,7 +204,7 @@ def _connected(config: Config, model: str, store: Any = None) -> Iterator[Associ
     handlers = [(evt.EVT_C_STORE, store)] if store else []
     association = associate(config.listener.ae_title, archive, contexts, handlers, roles)
     try:
-        if model not in {context.abstract_syntax for context in association.accepted_contexts}:
+        if model not in accepted_classes(association):
             raise UserError(
                 f"{archive.ae_title} does not offer {uid.UID(model).name}. Allow it there, or change archive.retrieve."
             )

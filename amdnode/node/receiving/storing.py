@@ -1,7 +1,8 @@
 """C-STORE requests, from the socket straight to the disk.
 
 pynetdicom negotiates the association and answers everything else. Its own way for an object costs two polling threads
-and a dozen copies, which take several times as long as storing it.
+and a dozen copies, which take several times as long as storing it. There is no public hook at that level, so Connection
+replaces private members of pynetdicom, whose version is pinned to the one tested.
 """
 
 import os
@@ -13,13 +14,11 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
-import structlog
 from pydicom.uid import PYDICOM_IMPLEMENTATION_UID, UID
 from pynetdicom import AllStoragePresentationContexts
 
 from amdnode.node.network import SILENCE_SECONDS
 
-log = structlog.get_logger()
 STORAGE_CLASSES = {context.abstract_syntax for context in AllStoragePresentationContexts}
 _P_DATA, _IS_COMMAND, _IS_LAST = 4, 1, 2
 _CLASS, _FIELD, _MESSAGE, _ANSWERS, _DATA_SET, _STATUS = 0x0002, 0x0100, 0x0110, 0x0120, 0x0800, 0x0900
@@ -72,6 +71,10 @@ class Dropped(Exception):
     """The peer left, fell silent, broke the protocol or passed a limit."""
 
 
+class TooLarge(Dropped):
+    """The object is past the size limit."""
+
+
 class Connection:
     """An association's socket, in the thread that pynetdicom reads it in. `store` gives each request its status."""
 
@@ -109,7 +112,7 @@ class Connection:
                 dul.socket.close()
             return state == _CLOSING
         if not dul.event_queue.empty():
-            return False  # what the last PDU began decides whose the next one is
+            return False  # pynetdicom must first handle the last PDU, which decides who reads the next
         if state == _ESTABLISHED and not self.association.dimse.message:
             self._handed_on = 0
             self.association._reactor_checkpoint.clear()  # or it would wake a thousand times a second
@@ -164,8 +167,7 @@ class Connection:
             if context != request.context or flags & _IS_COMMAND:
                 raise Dropped
             if (most_bytes := most_bytes - size) < 0:
-                log.warning("object refused", sender=self.association.requestor.ae_title, reason="past the size limit")
-                raise Dropped
+                raise TooLarge
             yield from self._parts(size)
         if self._left_in_pdu:
             raise Dropped
@@ -185,7 +187,7 @@ class Connection:
         return size - 2, context, flags
 
     def _hand_on(self, size: int) -> bytes:
-        """What pynetdicom reads. It holds all of a message in memory, and takes too few bytes for a closed line."""
+        """What pynetdicom reads. It holds a whole message in memory, and treats a short read as a closed connection."""
         self._handed_on += size
         try:
             return self._read(size) if self._handed_on <= _MOST_MESSAGE_BYTES else b""

@@ -9,14 +9,15 @@ from sqlalchemy import text, update
 
 from amdnode.domain.referral import Referral
 from amdnode.node.analysis.dispatch import Dispatcher
-from amdnode.node.ledger import spool
+from amdnode.node.ledger import retention, spool
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.base import Table
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery
 from amdnode.node.overview import retry
-from amdnode.node.receiving.listener import Transfer
+from amdnode.node.receiving.transfers import Transfer
 from amdnode.support.errors import UserError
 from amdnode.workers.local import AnalysisFailed, OutOfService
+from testkit.factory import result
 
 DAY = 86400
 
@@ -52,12 +53,22 @@ def test_each_image_restarts_the_quiet_time(bench, after):
 
 
 @pytest.mark.parametrize(
-    ("study", "starts_after", "held"), [("1.1", 5, True), (None, 5, True), ("2.2", 5, False), (None, 40, False)]
+    ("study", "starts_after", "seconds", "held"),
+    [
+        ("1.1", 5, 100, True),
+        ("1.1", 5, 301, False),  # ten quiet times
+        ("2.2", 5, 31, False),
+        (None, 5, 31, True),
+        (None, 5, 36, False),  # it has not named its study in a whole quiet time
+        (None, 40, 41, False),
+    ],
 )
-def test_a_study_waits_only_for_a_transfer_that_may_belong_to_it(bench, after, transfers, study, starts_after, held):
+def test_a_study_waits_only_for_a_transfer_that_may_belong_to_it(
+    bench, after, transfers, study, starts_after, seconds, held
+):
     bench.receive()
     transfers.append(Transfer(bench.now + starts_after, study))
-    assert after(100) != held
+    assert after(seconds) != held
 
 
 def test_after_a_restart_senders_get_their_quiet_time_again(bench):
@@ -105,7 +116,7 @@ def test_a_study_that_keeps_failing_is_set_aside_for_a_person_unless_the_machine
     assert sum(after(100, failing) for _ in range(10)) == (3 if set_aside else 10)
     assert (bench.status()["set_aside"], bench.status()["listed"]["review"]) == (set_aside, set_aside)
     bench.now += 999 * DAY
-    spool.purge(bench.ledger, 30)
+    retention.purge(bench.ledger, 30)
     assert retry(bench.ledger, bench.config, None) == (1, 0)
     assert after(0)
     assert len(bench.status()["results"]) == 1
@@ -123,15 +134,13 @@ def test_in_shadow_mode_nothing_is_queued_and_a_resend_afterwards_is_reported(be
     assert bench.status()["destinations"][0]["pending"] == 1
 
 
-@pytest.mark.parametrize(
-    ("state", "days", "left"), [(SENT, 31, 0), (SENT, 29, 1), (PENDING, 999, 1), (REFUSED, 999, 1)]
-)
+@pytest.mark.parametrize(("state", "days", "left"), [(SENT, 31, 0), (SENT, 29, 1), (PENDING, 999, 1), (REFUSED, 31, 0)])
 def test_only_old_and_delivered_studies_are_purged(bench, after, state, days, left):
     bench.receive()
     after(31)
     deliveries_become(bench, state)
     bench.now += days * DAY
-    spool.purge(bench.ledger, 30)
+    retention.purge(bench.ledger, 30)
     assert (len(bench.files(spool.SPOOL)), len(bench.files(spool.RESULTS))) == (left, left)
 
 
@@ -140,7 +149,7 @@ def test_an_unanalysed_image_is_never_purged_but_a_stray_file_is(bench):
     kept = bench.files(spool.SPOOL)
     (bench.config.data_dir / spool.SPOOL / "stray.dcm").touch()
     bench.now += 999 * DAY
-    spool.purge(bench.ledger, 30)
+    retention.purge(bench.ledger, 30)
     assert bench.files(spool.SPOOL) == kept
 
 
@@ -149,7 +158,7 @@ def test_after_a_purge_a_resend_is_nothing_new_and_a_late_image_knows_what_is_go
         bench.receive()
         after(31)
         deliveries_become(bench, SENT)
-        spool.purge(bench.ledger, 0)
+        retention.purge(bench.ledger, 0)
     assert len(bench.status()["results"]) == 1
     bench.receive(instance="1.1.2")
     after(31)
@@ -170,7 +179,7 @@ def test_a_ledger_of_format_1_opens_whole(tmp_path):
     rows = {
         "studies": "1, '1.1', 5.0, 1, 0, 1, 0, 0.0, NULL",
         "instances": "1, 1, '1.1.1', 1, 'spool/a.dcm', 'digest', NULL",
-        "revisions": """1, 1, 1, 6.0, '{"referral": "urgent"}'""",
+        "revisions": f"1, 1, 1, 6.0, '{result('urgent').model_dump_json()}'",
         "results": "1, 1, 'SR', '1.2', '1.3', '1.4', 'results/b.dcm'",
         "deliveries": "1, 1, 'PACS', 'pending', 2, 0, 6.0, 9.0, 'down'",
     }

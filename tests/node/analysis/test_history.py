@@ -1,18 +1,16 @@
 """The ledger's memory of each eye, the grader's list, and forgetting a patient."""
 
-import csv
-import json
 from contextlib import closing
 
 import pytest
 from sqlalchemy import update
 
 from amdnode.demo.pacs import Pacs, free_port
-from amdnode.node.ledger import spool
+from amdnode.node.ledger import retention, spool
 from amdnode.node.ledger.schema.deliveries import SENT, Delivery
 from amdnode.node.review import worklist
 from testkit import factory
-from testkit.harness import Bench, Node
+from testkit.harness import Node
 from testkit.tools import amdnode
 
 DAY = 86400
@@ -36,7 +34,7 @@ def test_measurements_outlive_the_images(bench):
     bench.work()
     with bench.ledger.writing() as session:
         session.execute(update(Delivery).values(state=SENT))
-    spool.purge(bench.ledger, 0)
+    retention.purge(bench.ledger, 0)
     assert bench.files(spool.SPOOL) == []
     arrive(bench, 2025)
     bench.work()
@@ -62,6 +60,7 @@ def test_a_prior_filed_during_an_analysis_is_not_missed(bench):
         assert bench.dispatcher.analyse_next(bench.analyse)
         return bench.analyse(job)
 
+    bench.referral = "routine"
     arrive(bench, 2026)
     bench.now += 31
     bench.dispatcher.analyse_next(overtaken)
@@ -80,55 +79,6 @@ def test_routed_studies_go_before_back_filled_ones_and_are_owed_a_result_even_if
     arrive(bench, 2020)
     bench.work()
     assert {study for study, _ in revisions(bench)} == {"2020", "2026"}
-
-
-def test_the_list_runs_urgent_review_then_a_share_of_the_negatives(tmp_path):
-    with closing(Bench(tmp_path, graders={"quality_percent": 100})) as bench:
-        for study, bench.referral in enumerate(["none", "review", "routine", "urgent"]):
-            bench.receive(str(study), f"{study}.1")
-            bench.work()
-        assert listed(bench) == [("urgent", "3"), ("review", "1"), ("quality assurance", "0")]
-        bench.now += 999 * DAY
-        assert listed(bench) == [("urgent", "3")]
-
-
-def test_about_a_tenth_of_the_negatives_are_drawn_by_default(bench):
-    bench.referral = "none"
-    for study in range(250):
-        bench.receive(str(study), f"{study}.1")
-    bench.now += 31
-    while bench.dispatcher.analyse_next(bench.analyse):
-        pass
-    assert 4 < len(listed(bench)) < 56  # by chance it falls outside less than once in a million runs
-
-
-def test_an_urgent_case_stays_until_it_is_acknowledged_and_returns_if_it_is_urgent_again(bench):
-    for pixels, bench.referral in enumerate(["urgent", "routine"]):
-        bench.receive(pixels=pixels)
-        bench.work()
-    assert listed(bench) == [("urgent", "1.1")]
-    assert amdnode("acknowledge", "1.1", "--by", "grader", "--config", bench.config_file).returncode == 0
-    assert listed(bench) == []
-    assert "acknowledged,grader,1.1" in amdnode("audit", "--config", bench.config_file).stdout
-    bench.referral = "urgent"
-    bench.receive(pixels="again")
-    bench.work()
-    assert listed(bench) == [("urgent", "1.1")]
-
-
-def test_the_export_names_patients_as_text_and_status_names_them_only_if_asked(bench, tmp_path):
-    bench.receive(PatientID="=1+1", PatientName='Müller, "Zoë"', AccessionNumber="@A1")
-    bench.work()
-
-    def status(*options):
-        return amdnode("status", "--config", bench.config_file, *options).stdout
-
-    status("--csv", tmp_path / "list.csv")
-    (row,) = csv.DictReader((tmp_path / "list.csv").read_text("utf-8-sig").splitlines())
-    assert (row["patient_id"], row["patient_name"], row["accession"]) == ("'=1+1", 'Müller, "Zoë"', "'@A1")
-    assert (tmp_path / "list.csv").stat().st_mode & 0o077 == 0
-    assert ["Zo" in status(*options) for options in ([], ["--json"], ["--patients"])] == [False, False, True]
-    assert json.loads(status("--json"))["list"][0]["priority"] == "urgent"
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

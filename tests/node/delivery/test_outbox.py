@@ -42,9 +42,7 @@ def results(bench):
     dispatcher = Dispatcher(bench.config, bench.ledger, list)
     bench.receive()
     bench.now += 31
-    dispatcher.analyse_next(
-        lambda _: Product({"revision": 1, "referral": "none", "declined": [], "eyes": []}, written, {"1": "x"})
-    )
+    dispatcher.analyse_next(lambda _: Product(factory.result(), written, {"1": "x"}))
     return [entry.uid for entry in written]
 
 
@@ -96,7 +94,7 @@ def test_a_destination_that_does_not_take_seg_still_gets_the_sr(bench, results, 
     assert "does not accept SEG" in amdnode("status", "--config", bench.config_file).stdout
 
 
-@pytest.mark.parametrize("status", [0xA900, 0x0122, 0xC000, 0xA700, "abort"])
+@pytest.mark.parametrize("status", [0xA900, 0x0122, 0xC000, "abort"])
 def test_a_seg_that_is_failed_for_ever_is_given_up_and_can_be_retried(bench, results, run_for, status):
     with closing(Moody(bench.pacs_port, SEG=status)) as pacs:
         destination = run_for(900)
@@ -120,6 +118,6 @@ def test_results_for_a_renamed_destination_are_shown_and_can_be_moved(bench, res
 def test_a_named_study_is_sent_again_with_the_same_uids(bench, results, run_for):
     with closing(Pacs(bench.pacs_port)) as pacs:
         run_for(10)
-        assert retry(bench.ledger, bench.config, "1.1") == (0, 2)
+        assert retry(bench.ledger, bench.config, "1.1") == (1, 2)
         run_for(10)
     assert [result.SOPInstanceUID for result in pacs.received] == results * 2

@@ -9,7 +9,7 @@ from pydicom import dcmread, uid
 from sqlalchemy import update
 
 from amdnode.demo.pacs import free_port
-from amdnode.node.ledger import spool
+from amdnode.node.ledger import retention
 from amdnode.node.ledger.schema.deliveries import Delivery
 from amdnode.support.passwords import hashed
 from testkit import factory
@@ -72,7 +72,7 @@ def test_nothing_is_purged_before_the_archive_commits_and_what_it_lost_is_sent_a
         with closing(Orthanc(tmp_path, port, free_port())) as deaf:  # its answer goes astray
             node.send(factory.line())
             wait_for(awaited)
-            spool.purge(node.ledger, 0)
+            retention.purge(node.ledger, 0)
             assert any((node.data_dir / "spool").iterdir())
             wait_for(lambda: deaf.list("jobs"))
             http.delete(f"{deaf.url}/instances/{deaf.list('instances')[0]}")
@@ -81,7 +81,7 @@ def test_nothing_is_purged_before_the_archive_commits_and_what_it_lost_is_sent_a
                 session.execute(update(Delivery).values(retry_at=0))
             wait_for(lambda: "committed," in node.command("audit").stdout)
             assert (orthanc.modalities(), len(node.events("not committed")), awaited()) == (["SR"], 1, 0)
-        spool.purge(node.ledger, 0)
+        retention.purge(node.ledger, 0)
         assert not any((node.data_dir / "spool").iterdir())
 
 

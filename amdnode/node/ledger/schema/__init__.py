@@ -1,3 +1,3 @@
 """The ledger's tables. A change here needs a migration in migrations/versions."""
 
-from amdnode.node.ledger.schema import deliveries, review, studies  # noqa: F401 - they name one another
+from amdnode.node.ledger.schema import deliveries, operation, review, studies  # noqa: F401 - they name one another

@@ -17,6 +17,8 @@ class Result(Table):
     uid: Mapped[str]
     series_uid: Mapped[str]
     file: Mapped[str | None]
+    checksum: Mapped[str | None]  # SHA-256 of the file
+    signed: Mapped[int | None]  # the version of the signed grade that it reports
     revision: Mapped[Revision] = relationship(back_populates="results")
     deliveries: Mapped[list["Delivery"]] = relationship(back_populates="result", cascade=OWNED)
 
@@ -27,13 +29,15 @@ class Delivery(Table):
     result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
     destination: Mapped[str]
     state: Mapped[str] = mapped_column(default=PENDING)
+    queued: Mapped[float] = mapped_column(**ZERO)
     failures: Mapped[int] = mapped_column(default=0)
-    strikes: Mapped[int] = mapped_column(default=0)  # failures while the destination was taking other objects
+    strikes: Mapped[int] = mapped_column(default=0)  # failures that seem to be this object's own; see Outbox
     first_failure: Mapped[float | None]
     retry_at: Mapped[float] = mapped_column(default=0)
     problem: Mapped[str | None]
     uncommitted: Mapped[bool] = mapped_column(index=True, **ZERO)  # sent, and its storage commitment is awaited
     transaction: Mapped[str | None]  # of that commitment
+    commitment_failures: Mapped[int] = mapped_column(**ZERO)
     result: Mapped[Result] = relationship(back_populates="deliveries")
 
 

@@ -11,8 +11,9 @@ from amdnode.node.ledger.schema.base import OWNED, ZERO, Table
 if TYPE_CHECKING:
     from amdnode.node.ledger.schema.deliveries import Result
 
-# A study's turn: what a clinician is waiting for, then back-filled history, then a new look at a study's history.
+# The order of the analysis queue: routed studies, then pulled ones, then those that are analysed again.
 FRESH, BACKFILL, REVISIT = 0, 1, 2
+MOST_QUIET_TIMES = 10  # a study that keeps receiving is analysed after this many at the latest
 
 
 class _ResultJson(TypeDecorator[StudyResult]):
@@ -32,13 +33,16 @@ class Study(Table):
     last_arrival: Mapped[float]
     arrivals: Mapped[int] = mapped_column(default=0)  # an analysis counts only if this did not change meanwhile
     waiting: Mapped[bool]  # holds something that is not yet analysed
+    waiting_since: Mapped[float] = mapped_column(**ZERO)
     turn: Mapped[int] = mapped_column(**ZERO)
     on_disk: Mapped[bool] = mapped_column(index=True)
     failures: Mapped[int] = mapped_column(default=0)
     strikes: Mapped[int] = mapped_column(**ZERO)  # failures that the study itself may have caused
     set_aside: Mapped[bool] = mapped_column(**ZERO)
     retry_at: Mapped[float] = mapped_column(default=0)
-    problem: Mapped[str | None]
+    problem: Mapped[str | None]  # why its last analysis failed, in whole or in part
+    reanalyse_at: Mapped[float | None] = mapped_column(index=True)
+    reanalyses: Mapped[int] = mapped_column(**ZERO)  # made by the node itself, since the first failure
     backfill: Mapped[bool] = mapped_column(**ZERO)  # pulled for its measurements alone
     patient_id: Mapped[str | None] = mapped_column(index=True)
     patient_name: Mapped[str | None]
@@ -53,6 +57,17 @@ class Study(Table):
     revisions: Mapped[list["Revision"]] = relationship(
         order_by="Revision.number", back_populates="study", cascade=OWNED
     )
+
+    @property
+    def results(self) -> list["Result"]:
+        """Of all its revisions."""
+        return [result for revision in self.revisions for result in revision.results]
+
+    def analyse_again(self, now: float) -> None:
+        """Queue it though no image is new. A new revision follows only if the outcome differs."""
+        if not self.waiting:
+            self.waiting, self.waiting_since, self.turn = True, now, REVISIT
+        self.retry_at, self.set_aside, self.reanalyse_at = 0, False, None
 
 
 class StoredInstance(Table):
@@ -74,7 +89,8 @@ class Revision(Table):
     number: Mapped[int]
     created: Mapped[float]
     summary: Mapped[StudyResult] = mapped_column(_ResultJson)
-    shadow: Mapped[bool] = mapped_column(**ZERO)  # made in shadow mode, and so never queued
+    shadow: Mapped[bool] = mapped_column(**ZERO)  # never queued: made in shadow mode, or for a pulled study
+    incomplete: Mapped[bool] = mapped_column(**ZERO)  # a part of its analysis failed, or a result file was lost
     patient_id: Mapped[str | None] = mapped_column(index=True)  # whose name its results bear
     study: Mapped[Study] = relationship(back_populates="revisions")
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", back_populates="revision", cascade=OWNED)

@@ -1,0 +1,60 @@
+"""What a destination's answer means for the object that it was sent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import TypeAlias
+
+from pynetdicom.status import code_to_category
+
+from amdnode.node.ledger.schema.deliveries import Result
+
+
+class Verdict(Enum):
+    ACCEPTED = auto()
+    REFUSED = auto()  # this very object, and no later try can go better
+    UNAVAILABLE = auto()  # the destination is full, busy or misconfigured; the object is not at fault
+    FAILED = auto()  # either of those two: the answer does not say which
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: Verdict
+    problem: str | None = None
+
+
+ACCEPTED = Answer(Verdict.ACCEPTED)
+Send: TypeAlias = Callable[[Path, Result], Answer | None]  # None if the connection had already closed
+_ALREADY_THERE = 0x0111
+_FAILURES = (
+    (range(0xA700, 0xA800), Verdict.UNAVAILABLE, "out of resources"),
+    ((0x0213,), Verdict.UNAVAILABLE, "resource limitation"),
+    ((0x0124,), Verdict.UNAVAILABLE, "not authorised"),
+    ((0x0122,), Verdict.REFUSED, "SOP class not supported"),
+    (range(0xA900, 0xAA00), Verdict.REFUSED, "data set does not match SOP class"),
+    (range(0xC000, 0xD000), Verdict.FAILED, "cannot understand"),
+    ((0x0110,), Verdict.FAILED, "processing failure"),
+)
+
+
+def of_status(status: int) -> Answer:
+    """A C-STORE response's."""
+    if status == _ALREADY_THERE or code_to_category(status) in ("Success", "Warning"):
+        return ACCEPTED
+    return of_failure(status)
+
+
+def of_failure(status: int) -> Answer:
+    """The status of an object that was not stored, whatever range the number is in."""
+    for statuses, verdict, meaning in _FAILURES:
+        if status in statuses:
+            return Answer(verdict, f"the destination answered with status {status:04X}, {meaning}")
+    return Answer(Verdict.FAILED, f"the destination answered with failure status {status:04X}")
+
+
+def of_http_status(status: int) -> Answer:
+    """For a reply that does not confirm the object."""
+    about_object = status in (202, 400, 409, 412, 413, 422, 500)
+    problem = f"the destination answered HTTP {status} without confirming the object"
+    return Answer(Verdict.FAILED if about_object else Verdict.UNAVAILABLE, problem)
