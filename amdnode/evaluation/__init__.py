@@ -1,1 +1,1 @@
-"""The shipped analysis and grading, run over a labelled folder and scored eye by eye."""
+"""Runs the pipeline over a labelled folder, as the node would, and scores its results against the labels."""

@@ -1,72 +1,71 @@
-"""Groups a labelled folder's rows into cases, and runs the pipeline on each."""
+"""Groups a labelled folder's rows into eyes, and the eyes into studies."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from amdnode.dataset.tables import Corpus, PhotoRow, Row, ScanRow, SiteLesion
 from amdnode.domain.images import Kind
-from amdnode.evaluation.observations import Observation, Seen
-from amdnode.evaluation.photographs import see_photographs
-from amdnode.evaluation.scans import see_scan
-from amdnode.grading.protocol import Protocol
-from amdnode.nets.engine import Models
 from amdnode.support.errors import UserError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """One eye at one visit: all its photographs, a volume, or a single B-scan."""
 
     rows: list[Row]
-    lesions: Sequence[SiteLesion] = ()
 
     @property
     def kind(self) -> Kind:
         return Kind.PHOTOGRAPH if isinstance(self.rows[0], PhotoRow) else Kind.OCT
 
-    def see(self, models: Models, protocol: Protocol) -> Seen:
-        if photos := [row for row in self.rows if isinstance(row, PhotoRow)]:
-            return see_photographs(photos, self.lesions, models, protocol)
-        return see_scan([row for row in self.rows if isinstance(row, ScanRow)], models, protocol)
+    @property
+    def photos(self) -> list[PhotoRow]:
+        return [row for row in self.rows if isinstance(row, PhotoRow)]
+
+    @property
+    def scans(self) -> list[ScanRow]:
+        return [row for row in self.rows if isinstance(row, ScanRow)]
 
 
-@dataclass(frozen=True)
-class CaseResult:
-    """What is kept of a case: no pixels."""
+@dataclass(frozen=True, eq=False)
+class LabelledStudy:
+    """What the pipeline is given at once: a patient's right and left eye at one visit, or a single case."""
 
-    case: Case
-    observations: list[Observation]
-    grades: dict[str, str | None]
-    scores: dict[str, float]
-    referral: str
+    cases: list[Case]
+    lesions: Sequence[SiteLesion] = ()
 
 
-def find_cases(corpus: Corpus, datasets: Sequence[str] = ()) -> tuple[list[Case], int]:
-    """The cases, and the number of missing images."""
+def find_studies(corpus: Corpus, datasets: Sequence[str] = ()) -> tuple[list[LabelledStudy], int]:
+    """The studies, and the number of missing images."""
     rows: list[Row] = [*corpus.photos, *corpus.scans]
     names = sorted({row.dataset for row in rows})
     if unknown := set(datasets) - set(names):
         raise UserError(f"This split has no dataset {unknown.pop()}. It has: {', '.join(names)}.")
     rows = [row for row in rows if not datasets or row.dataset in datasets]
-    cases: dict[object, list[Row]] = defaultdict(list)
-    for row in rows:
-        if row.image.exists():
-            together = row.volume if isinstance(row, ScanRow) else row.eye
-            cases[type(row), row.dataset, row.patient, row.visit, row.eye, together or row.image].append(row)
-    if not cases:
+    present = [row for row in rows if row.image.exists()]
+    if not present:
         raise UserError("None of this split's images is in the folder. Check --split, and the tables' image column.")
-    ordered = [sorted(own, key=lambda row: getattr(row, "frame", None) or 0) for own in cases.values()]
-    return [Case(own, corpus.lesions) for own in ordered], len(rows) - sum(map(len, ordered))
+    visits = defaultdict(list)
+    for case in _cases(present):
+        visits[_visit(case.rows[0])].append(case)
+    studies = []
+    for cases in visits.values():
+        sided = [case for case in cases if case.rows[0].eye]
+        both_eyes = len(sided) == 2 and sided[0].rows[0].eye != sided[1].rows[0].eye
+        if both_eyes:
+            studies.append(LabelledStudy(sided, corpus.lesions))
+        studies += [LabelledStudy([case], corpus.lesions) for case in cases if not (both_eyes and case in sided)]
+    return studies, len(rows) - len(present)
 
 
-def run_cases(cases: Sequence[Case], models: Models, protocol: Protocol) -> Iterator[CaseResult]:
-    return models.each(partial(_result, models, protocol), cases)
+def _visit(row: Row) -> tuple[object, ...]:
+    return type(row), row.dataset, row.patient, row.visit
 
 
-def _result(models: Models, protocol: Protocol, case: Case) -> CaseResult:
-    eye = (seen := case.see(models, protocol)).eye
-    grades = {name: verdict.grade.grade if verdict.grade else None for name, verdict in eye.verdicts.items()}
-    scores = {sign: score.probability for sign, score in sorted(eye.scores.items())}
-    return CaseResult(case, seen.observations, grades, scores, str(eye.referral))
+def _cases(rows: Sequence[Row]) -> list[Case]:
+    eyes = defaultdict(list)
+    for row in rows:
+        together = row.volume if isinstance(row, ScanRow) else row.eye
+        eyes[_visit(row), row.eye, together or row.image].append(row)
+    return [Case(sorted(own, key=lambda row: getattr(row, "frame", None) or 0)) for own in eyes.values()]

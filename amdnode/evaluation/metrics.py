@@ -1,4 +1,8 @@
-"""The statistics of an evaluation. Each takes observations and, for each resampling, how often every one was drawn."""
+"""The statistics of an evaluation.
+
+Each takes the observations and, for each resampling of patients, how often every one was drawn. So a hundred
+resamplings are one array operation, where scikit-learn and MONAI would take a call each.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,10 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import betaincinv
 
 from amdnode.domain.arrays import Floats, Mask
 
 _RESAMPLES, _AT_ONCE = 1000, 100
+HIGH_SENSITIVITY = 0.989  # that of the published screening system that the manual compares with
 Statistic: TypeAlias = Callable[[Floats, Floats], Floats]  # NaN where it is undefined
 Observed: TypeAlias = Sequence[tuple[str, ArrayLike]]  # each names its patient first
 
@@ -17,7 +23,7 @@ Observed: TypeAlias = Sequence[tuple[str, ArrayLike]]  # each names its patient 
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    interval: tuple[float, float] | None  # 95%, by resampling patients; None with a single patient
+    interval: tuple[float, float] | None  # 95%; None with a single patient, or where resampling shows no spread
     count: int
 
 
@@ -33,17 +39,51 @@ def auc(scores: Floats, positive: Mask) -> float:
 
 def area_under_curve(rows: Floats, weights: Floats) -> Floats:
     """Rows of score and truth. The chance that a positive outscores a negative, ties counting half."""
-    order = np.argsort(rows[:, 0])
-    starts, weights = np.unique(rows[order, 0], return_index=True)[1], weights[:, order]
-    negatives, positives = (np.add.reduceat(weights * (rows[order, 1] == truth), starts, axis=1) for truth in (0, 1))
+    negatives, positives = _by_rising_score(rows, weights)
     beaten = negatives.cumsum(axis=1) - negatives / 2
     return (positives * beaten).sum(axis=1) / positives.sum(axis=1) / negatives.sum(axis=1)
 
 
+def specificity_at_high_sensitivity(rows: Floats, weights: Floats) -> Floats:
+    """Rows of score and truth. At the highest threshold that finds HIGH_SENSITIVITY of the positives."""
+    negatives, positives = _by_rising_score(rows, weights)
+    below_threshold = positives.cumsum(axis=1) / positives.sum(axis=1, keepdims=True) <= 1 - HIGH_SENSITIVITY + 1e-12
+    specificity = (negatives * below_threshold).sum(axis=1) / negatives.sum(axis=1)
+    return np.where(positives.any(axis=1), specificity, np.nan)
+
+
+def _by_rising_score(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """How many negatives and positives have each distinct score."""
+    order = np.argsort(rows[:, 0])
+    starts, weights = np.unique(rows[order, 0], return_index=True)[1], weights[:, order]
+    negatives, positives = (np.add.reduceat(weights * (rows[order, 1] == truth), starts, axis=1) for truth in (0, 1))
+    return negatives, positives
+
+
 def ratio(rows: Floats, weights: Floats) -> Floats:
-    """Rows of numerator and denominator: a rate, or a Dice coefficient pooled over images."""
+    """Rows of numerator and denominator: a mean, or a Dice coefficient pooled over images."""
     numerator, denominator = (weights @ rows).T
     return numerator / np.where(denominator, denominator, np.nan)
+
+
+def share(rows: Floats, weights: Floats) -> Floats:
+    """Rows of successes and trials. Unlike any other ratio, it gets an exact interval."""
+    return ratio(rows, weights)
+
+
+def exact_interval(successes: Floats, trials: Floats) -> tuple[float, float]:
+    """Clopper and Pearson's, from each patient's counts.
+
+    A patient's eyes tend to agree, so they are worth less than as many strangers'. As Korn and Graubard do, the number
+    of trials is reduced by that design effect.
+    """
+    count = trials.sum()
+    value = successes.sum() / count
+    if 0 < value < 1:
+        count /= max(1, np.sum((successes - value * trials) ** 2) / (count * value * (1 - value)))
+    hits, misses = count * value, count * (1 - value)
+    low, high = betaincinv(hits, misses + 1, 0.025), betaincinv(hits + 1, misses, 0.975)
+    return float(low) if hits else 0.0, float(high) if misses else 1.0
 
 
 def weighted_specificity(rows: Floats, weights: Floats) -> Floats:
@@ -106,7 +146,10 @@ def estimate(statistic: Statistic, observed: Observed, less: Observed | None = N
         return None
     if len(patients) == 1:
         return Estimate(value, None, len(observed))
+    if statistic is share and not less:
+        _, rows, owner = parts[0]
+        return Estimate(value, exact_interval(*(np.bincount(owner, column) for column in rows.T)), len(observed))
     rng, even = np.random.default_rng(0), np.full(len(patients), 1 / len(patients))
     resampled = [under(rng.multinomial(len(patients), even, _AT_ONCE) * 1.0) for _ in range(_RESAMPLES // _AT_ONCE)]
     low, high = np.nanpercentile(resampled, (2.5, 97.5))
-    return Estimate(value, (float(low), float(high)), len(observed))
+    return Estimate(value, (float(low), float(high)) if high - low > 1e-12 else None, len(observed))

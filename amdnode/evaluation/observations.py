@@ -1,79 +1,78 @@
-"""What is observed of any eye, photographed or scanned."""
+"""What is observed of any eye, photographed or scanned: its referral and its outlines."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from amdnode.dataset import references
+from amdnode.dataset.keywords import OTHER
 from amdnode.dataset.tables import Row, SiteLesion
 from amdnode.domain.arrays import Mask
 from amdnode.domain.evidence import Analysis, Quality
-from amdnode.domain.images import Declined
 from amdnode.domain.referral import Referral
-from amdnode.grading.eyes import Eye, grade_eyes
-from amdnode.grading.protocol import Protocol
+from amdnode.evaluation.answers import Answer
+from amdnode.evaluation.truth import Condition, Truth
 from amdnode.support.errors import UserError
 
 # A figure's name and one eye's part in it: score and truth for an AUC, pixel counts for an area under
 # precision-recall, answer and reference for a kappa or a measurement, otherwise numerator and denominator.
-Observation = tuple[str, ArrayLike]
+Observation: TypeAlias = tuple[str, ArrayLike]
 
 
-@dataclass(frozen=True)
-class Seen:
-    eye: Eye
-    analyses: dict[Row, Analysis]  # of the rows that were not declined; a volume's rows share one
-    observations: list[Observation]
-
-
-def graded_eye(analyses: Sequence[Analysis], declined: Sequence[Declined], protocol: Protocol, age: int | None) -> Eye:
-    eyes = grade_eyes([analysis.reading for analysis in analyses], declined, protocol, age)
-    return max(eyes, key=lambda eye: eye.referral)
-
-
-def abstained(eye: Eye) -> bool:
-    return any(verdict.abstain for verdict in eye.verdicts.values())
-
-
-def probability(eye: Eye, sign: str) -> float:
-    """An eye that no model could score is referred, so it counts as the most suspicious."""
-    return eye.scores[sign].probability if sign in eye.scores else 1
-
-
-def outcomes(eye: Eye, *, healthy: bool, sick: bool, grave: bool) -> Iterator[Observation]:
-    yield "declined", (not eye.scores, 1)
-    yield "unusable", (eye.quality is Quality.UNUSABLE, 1)
-    yield "abstained", (abstained(eye), 1)
-    if healthy:
-        yield "healthy_referred", (eye.referral > Referral.NONE, 1)
-        yield "healthy_urgent", (eye.referral is Referral.URGENT, 1)
-    if sick:
-        yield "sick_not_referred", (eye.referral is Referral.NONE, 1)
-    if grave:
-        yield "gravely_sick_not_referred", (eye.referral is Referral.NONE, 1)
+def referrals(truth: Truth, answer: Answer) -> Iterator[Observation]:
+    cleared, urgent = answer.referral is Referral.NONE, answer.referral is Referral.URGENT
+    possibly_wet = answer.referral is Referral.REVIEW and answer.suspects("neovascular")
+    yield "declined", (not answer.scores, 1)
+    yield "unusable", (answer.quality is Quality.UNUSABLE, 1)
+    yield "abstained", (answer.abstained, 1)
+    for name, condition, outcome in (
+        ("healthy_referred", Condition.HEALTHY, not cleared),
+        ("healthy_urgent", Condition.HEALTHY, urgent),
+        ("mild_dr_referred", Condition.MILD, not cleared),
+        ("sick_not_referred", Condition.SICK, cleared),
+        ("referable_not_referred", Condition.REFERABLE, cleared),
+        ("gravely_sick_not_referred", Condition.GRAVE, cleared),
+        ("proliferative_urgent", Condition.PROLIFERATIVE, urgent),
+        ("wet_amd_urgent", Condition.WET, urgent),
+        ("wet_amd_urgent_or_possible", Condition.WET, urgent or possibly_wet),
+        ("amd_staged_or_referred", Condition.AMD, answer.diagnoses("amd") or not cleared),
+        ("other_not_referred", Condition.OTHER, cleared),
+        ("other_but_glaucoma_not_referred", Condition.OTHER_BUT_GLAUCOMA, cleared),
+        ("ungradable_not_referred", Condition.UNGRADABLE, cleared),
+    ):
+        if condition in truth.conditions:
+            yield name, (outcome, 1)
+    for abnormality in sorted(truth.abnormalities - {OTHER}):
+        yield f"{abnormality.replace(' ', '_')}_not_referred", (cleared, 1)
 
 
 def drawn(analysis: Analysis | None, lesions: Collection[str], frame: int | slice) -> Mask:
+    """Where any of these lesions is outlined. For a declined image, a single false pixel, which broadcasts."""
     if not analysis:
         return np.zeros((1, 1), bool)
-    numbers = [number for number, found in enumerate(analysis.reading.findings, 1) if found.lesion.name in lesions]
-    return np.isin(analysis.outlines[frame], numbers)
+    outlines = analysis.outlines[frame]
+    marked = np.zeros(outlines.shape, bool)
+    for number, finding in enumerate(analysis.reading.findings, 1):
+        if finding.lesion.name in lesions:
+            marked |= outlines == number
+    return marked
 
 
-def overlaps(
-    row: Row, shape: tuple[int, ...], analysis: Analysis | None, frame: int = 0, site: Sequence[SiteLesion] = ()
-) -> Iterator[tuple[str, tuple[int, int, int]]]:
-    """For each lesion that the row outlines, the pixels in both outlines, in amdnode's and in the reference."""
+def outline_pairs(
+    row: Row, analysis: Analysis | None, frame: int = 0, site: Sequence[SiteLesion] = ()
+) -> Iterator[tuple[str, Mask, Mask]]:
+    """For each lesion that the row outlines: its name, amdnode's outline and the reference, where that was marked."""
     for name, (lesions, true) in references.outlines(row, site).items():
-        if true.shape != shape:
+        if analysis and true.shape != analysis.outlines.shape[1:]:
             raise UserError(f"The mask of {row.image} is not of the image's size.")
         columns = references.marked_columns(row)
-        yield name, counted(np.broadcast_to(drawn(analysis, lesions, frame), shape)[:, columns], true[:, columns])
+        yield name, np.broadcast_to(drawn(analysis, lesions, frame), true.shape)[:, columns], true[:, columns]
 
 
 def counted(marked: Mask, true: Mask) -> tuple[int, int, int]:
+    """The pixels in both outlines, in amdnode's and in the reference."""
     return int(np.count_nonzero(marked & true)), int(np.count_nonzero(marked)), int(np.count_nonzero(true))
 
 
@@ -83,5 +82,5 @@ def dice_parts(both: int, marked: int, true: int) -> tuple[int, int]:
 
 def outline_metrics(name: str, counts: Sequence[int], unit: str, per_px: float | None) -> Iterator[Observation]:
     yield f"{name}_dice", dice_parts(*counts)
-    if per_px and any(counts):  # eyes with none on either side would agree for nothing
+    if per_px and any(counts):  # eyes with no outline on either side would inflate the agreement
         yield f"{name}_area_{unit}", (counts[1] * per_px, counts[2] * per_px)

@@ -1,75 +1,119 @@
-"""Scores one eye's photographs against their labels."""
+"""Scores photographs against their labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amdnode.dataset import references
+from amdnode.dataset.keywords import NAMED
 from amdnode.dataset.tables import PhotoRow, Row, SiteLesion
 from amdnode.domain.arrays import Floats
 from amdnode.domain.evidence import Analysis, Call, Quality, Reading
-from amdnode.domain.images import Bearing, Declined, Kind, Photograph, Refusal
 from amdnode.domain.lesions import DIABETIC, DRUSEN, EXUDATE, Lesion
-from amdnode.evaluation.observations import (
-    Observation,
-    Seen,
-    abstained,
-    graded_eye,
-    outcomes,
-    outline_metrics,
-    overlaps,
-    probability,
-)
-from amdnode.fundus.analysis import analyse_photograph
-from amdnode.fundus.detection import Detection, detect_with_logits
-from amdnode.fundus.dirt import find_dirt
+from amdnode.evaluation.answers import Answer
+from amdnode.evaluation.observations import Observation, counted, outline_metrics, outline_pairs
+from amdnode.evaluation.truth import Condition, Truth, of_photographs
+from amdnode.fundus.detection import Detection
 from amdnode.fundus.landmarks import FOVEA_FROM_DISC
 from amdnode.fundus.quality import settle_side
 from amdnode.fundus.segmentation import NOWHERE
-from amdnode.grading.eyes import Eye
-from amdnode.grading.protocol import Protocol
-from amdnode.nets.engine import Models
 from amdnode.support.pictures import read_picture
 
-_AMD_BY_GRAVITY = ("none", "drusen", "unspecified", "dry", "wet")
-_ICDR = ("none", "mild", "moderate", "severe", "proliferative")
-_AMD = ("dry", "wet", "unspecified")
+ICDR = ("none", "mild", "moderate", "severe", "proliferative")
+_LEVELS, _LEVELS_PER_LOGIT = 256, 10
 
 
-def see_photographs(rows: list[PhotoRow], site: Sequence[SiteLesion], models: Models, protocol: Protocol) -> Seen:
-    shapes, detected, declined = {}, {}, []
-    for row in rows:
-        pixels = read_picture(row.image, colour=True)
-        shapes[row] = pixels.shape[:2]
-        try:
-            detected[row] = detect_with_logits(Photograph(pixels, row.eye, row.spacing_mm), models)
-        except Refusal as refusal:
-            declined.append(Declined("", refusal.reason, Bearing.COMPANION, Kind.PHOTOGRAPH, row.eye))
-    dirt = find_dirt([detection for detection, _ in detected.values()])
-    analyses: dict[Row, Analysis] = {
-        row: analyse_photograph(detection, dirt, models, protocol.disc_diameter_um)
-        for row, (detection, _) in detected.items()
-    }
+def observe(
+    rows: Sequence[PhotoRow],
+    answer: Answer,
+    analyses: Mapping[Row, Analysis],
+    histograms: Mapping[Row, Mapping[str, NDArray[np.intp]]],
+    site: Sequence[SiteLesion],
+) -> tuple[Truth, list[Observation]]:
+    """One eye's truth, and all that is observed of it besides its grades and referral."""
     observed: list[Observation] = []
     outlined = False
     for row in rows:
         analysis = analyses.get(row)
-        for name, counts in overlaps(row, shapes[row], analysis, site=site):
+        for name, marked, true in outline_pairs(row, analysis, site=site):
+            both, ours, theirs = counts = counted(marked, true)
             observed += outline_metrics(name, counts, "mm2", _mm2_per_px(analysis.reading) if analysis else None)
-            both, marked, true = counts
-            outlined |= true > 0
-            if any(lesion.name == name for lesion in site):  # no classifier speaks for it, so its outline is the test
-                observed += [
-                    (f"{name}_sensitivity", (both > 0, 1)) if true else (f"{name}_specificity", (not marked, 1))
-                ]
+            outlined |= theirs > 0
+            if any(lesion.name == name for lesion in site):  # it has no classifier, so its outline is the test
+                observed.append(
+                    (f"{name}_sensitivity", (both > 0, 1)) if theirs else (f"{name}_specificity", (not ours, 1))
+                )
         observed += _quality(row, analysis.reading if analysis else None)
         if analysis:
-            observed += _landmarks(row, analysis.reading, shapes[row])
-            observed += _ranked_pixels(row, *detected[row], analysis)
-    eye = graded_eye(list(analyses.values()), declined, protocol, rows[0].age)
-    observed += _grades(rows, eye, protocol, outlined=outlined)
-    observed += _look_alikes(rows, {spot.lesion for one in analyses.values() for spot in one.reading.spots}, eye)
-    return Seen(eye, analyses, observed)
+            observed += _landmarks(row, analysis)
+            observed += _precision_recall(histograms.get(row, {}), analysis.reading)
+    truth = of_photographs(rows, outlined=outlined)
+    if Condition.HEALTHY in truth.conditions and any(row.is_normal for row in rows):
+        observed.append(("normal_given_amd_stage", (answer.diagnoses("amd"), 1)))
+    if any(row.quality not in ("reject", "anterior") and row.nhs_r != "U" and not row.clouded for row in rows):
+        observed.append(("gradable_abstained", (answer.abstained, 1)))
+    return truth, [*observed, *_look_alikes(truth, answer)]
+
+
+def grades(truth: Truth, answer: Answer) -> Iterator[Observation]:
+    """Of an eye or of a visit. A withheld grade counts as a grade of disease."""
+
+    def detection(name: str, sign: str, flagged: bool, diseased: bool) -> Iterator[Observation]:
+        yield f"{name}_auc", (answer.probability(sign), diseased)
+        yield f"{name}_{'sensitivity' if diseased else 'specificity'}", (flagged == diseased, 1)
+        yield f"{name}_kappa", (flagged, diseased)
+
+    if truth.amd:
+        yield "amd_auc_with_drusen", (answer.probability("amd"), truth.amd != "none")
+    if truth.amd and truth.amd != "drusen":
+        yield from detection("amd", "amd", "amd" not in answer.ruled_out, truth.amd != "none")
+    if truth.amd in ("dry", "wet"):
+        yield "wet_against_dry_auc", (answer.probability("neovascular"), truth.amd == "wet")
+    if truth.retinopathy is not None:
+        yield from detection("any_dr", "retinopathy", "retinopathy" not in answer.ruled_out, truth.retinopathy)
+        yield "any_dr_specificity_at_high_sensitivity", (answer.probability("retinopathy"), truth.retinopathy)
+    if truth.icdr is not None:
+        flagged = "referable" not in answer.scores or answer.suspects("referable")
+        yield from detection("referable_dr", "referable", flagged, truth.icdr >= 2)
+    if truth.icdr is not None and (icdr := answer.grades.get("icdr")) in ICDR:
+        yield "icdr_weighted_kappa", (ICDR.index(icdr), truth.icdr)
+    if truth.maculopathy is not None:
+        yield from detection("maculopathy", "maculopathy", "maculopathy" not in answer.ruled_out, truth.maculopathy)
+    if truth.other is not None:
+        yield "other_auc", (answer.probability("other"), truth.other)
+        for term in NAMED:
+            if (sign := term.replace(" ", "_")) in answer.scores:
+                yield f"{sign}_auc", (answer.probability(sign), term in truth.abnormalities)
+    if Condition.HEALTHY in truth.conditions:
+        yield "healthy_shown_diabetic_lesion", (any(lesion.name in answer.lesions for lesion in DIABETIC), 1)
+
+
+def logit_histograms(row: Row, detection: Detection, logits: Mapping[Lesion, Floats]) -> dict[str, NDArray[np.intp]]:
+    """For each diabetic lesion that the row outlines, the photograph's pixels counted by truth and by rising logit."""
+    histograms, outlines = {}, references.outlines(row)
+    for lesion in DIABETIC:
+        if lesion.name in outlines and (true := outlines[lesion.name][1]).shape == detection.shape:
+            levels = np.clip(_LEVELS_PER_LOGIT * (logits[lesion] - NOWHERE), 0, _LEVELS - 1).astype(np.uint8)
+            on_photograph = np.zeros(detection.shape, np.uint8)
+            on_photograph[detection.field.box] = detection.field.unsquare(levels)
+            every, present = (
+                np.bincount(one.ravel(), minlength=_LEVELS) for one in (on_photograph, on_photograph[true])
+            )
+            histograms[lesion.name] = np.stack([every - present, present])
+    return histograms
+
+
+def _precision_recall(histograms: Mapping[str, NDArray[np.intp]], reading: Reading) -> Iterator[Observation]:
+    """Where the classifier rules retinopathy out, no outline is shown, so every pixel gets the lowest score."""
+    if reading.scores["retinopathy"].call is Call.ABSENT and not reading.contradicted:
+        histograms = {
+            name: np.pad(counts.sum(axis=1, keepdims=True), ((0, 0), (0, _LEVELS - 1)))
+            for name, counts in histograms.items()
+        }
+    yield from ((f"{name}_aupr", [counts]) for name, counts in histograms.items())
+    if len(histograms) == len(DIABETIC):
+        yield "mean_aupr", list(histograms.values())
 
 
 def _mm2_per_px(reading: Reading) -> float:
@@ -92,82 +136,21 @@ def _quality(row: PhotoRow, reading: Reading | None) -> Iterator[Observation]:
         yield "laterality_disputed", (bool(reading and reading.side_problem), 1)
 
 
-def _landmarks(row: PhotoRow, reading: Reading, shape: tuple[int, ...]) -> Iterator[Observation]:
-    assert reading.landmarks
+def _landmarks(row: PhotoRow, analysis: Analysis) -> Iterator[Observation]:
+    landmarks = analysis.reading.landmarks
+    assert landmarks
     if row.disc and row.fovea:
         disc_px = np.hypot(*np.subtract(row.disc, row.fovea)) / FOVEA_FROM_DISC[0]
-        yield "fovea_error_dd", (np.hypot(*np.subtract(reading.landmarks.fovea, row.fovea)) / disc_px, 1)
+        yield "fovea_error_dd", (np.hypot(*np.subtract(landmarks.fovea, row.fovea)) / disc_px, 1)
     if row.mask and references.DISC_VALUE in row.mask_values:
-        true, drawn = read_picture(row.mask, colour=False) == references.DISC_VALUE, reading.landmarks.disc_mask(shape)
-        yield "disc_dice", (2 * np.sum(true & drawn) / max(1, true.sum() + drawn.sum()), 1)
+        true = read_picture(row.mask, colour=False) == references.DISC_VALUE
+        both, ours, theirs = counted(landmarks.disc_mask(true.shape), true)
+        yield "disc_dice", (2 * both / max(1, ours + theirs), 1)
 
 
-def _ranked_pixels(
-    row: PhotoRow, detection: Detection, logits: dict[Lesion, Floats], analysis: Analysis
-) -> Iterator[Observation]:
-    """The photograph's own pixels, counted by truth and logit. What the classifier hides ranks last."""
-    hidden = analysis.reading.scores["retinopathy"].call is Call.ABSENT and not analysis.reading.contradicted
-    counts = []
-    outlines = references.outlines(row)
-    for lesion in DIABETIC:
-        if lesion.name in outlines:
-            true = outlines[lesion.name][1]
-            levels = np.clip(10 * (logits[lesion] - NOWHERE), 0, 0 if hidden else 255).astype(np.uint8)
-            ranks = np.zeros(detection.shape, np.uint8)
-            ranks[detection.field.box] = detection.field.unsquare(levels)
-            every, present = (np.bincount(part.ravel(), minlength=256) for part in (ranks, ranks[true]))
-            counts.append([every - present, present])
-            yield f"{lesion.name}_aupr", counts[-1:]
-    if len(counts) == len(DIABETIC):
-        yield "mean_aupr", counts
-
-
-def _grades(rows: list[PhotoRow], eye: Eye, protocol: Protocol, *, outlined: bool) -> Iterator[Observation]:
-    def flagged(scale: str) -> bool:
-        """Given a grade of disease, or none at all."""
-        return eye.verdicts[scale].grade != protocol.scales[scale].grades[0]
-
-    amd = max((row.amd for row in rows if row.amd), key=_AMD_BY_GRAVITY.index, default=None)
-    dr = max((row.dr for row in rows if row.dr is not None), default=None)
-    maculopathy = max((row.maculopathy for row in rows if row.maculopathy is not None), default=None)
-    other = max((row.other_abnormality for row in rows if row.other_abnormality is not None), default=None)
-    diseased = outlined or any(row.diseased for row in rows)
-    if amd:
-        yield "amd_auc_with_drusen", (probability(eye, "amd"), amd != "none")
-    if amd and amd != "drusen":
-        yield from _detection("amd", probability(eye, "amd"), flagged("amd"), amd != "none")
-    if amd in ("dry", "wet"):
-        yield "wet_against_dry_auc", (probability(eye, "neovascular"), amd == "wet")
-    if dr is not None:
-        yield from _detection("any_dr", probability(eye, "retinopathy"), flagged("retinopathy"), dr >= 1)
-        referable = "referable" not in eye.scores or eye.scores["referable"].call > Call.ABSENT
-        yield from _detection("referable_dr", probability(eye, "referable"), referable, dr >= 2)
-    if dr is not None and (icdr := eye.verdicts.get("icdr")) and icdr.grade and icdr.grade.grade in _ICDR:
-        yield "icdr_weighted_kappa", (_ICDR.index(icdr.grade.grade), dr)
-    if maculopathy is not None:
-        yield from _detection("maculopathy", probability(eye, "maculopathy"), flagged("maculopathy"), maculopathy)
-    if other is not None:
-        yield "other_auc", (probability(eye, "other"), other)
-    if other:
-        yield "other_not_referred", (not eye.referral, 1)
-    if any(row.is_normal for row in rows) and not diseased:
-        yield "normal_given_amd_stage", (flagged("amd") and not eye.verdicts["amd"].abstain, 1)
-    if any(row.quality not in ("reject", "anterior") and not row.clouded for row in rows):
-        yield "gradable_abstained", (abstained(eye), 1)
-    healthy = (amd == "none" or dr == 0) and not diseased
-    yield from outcomes(eye, healthy=healthy, sick=amd in _AMD or (dr or 0) >= 2, grave=amd == "wet" or (dr or 0) >= 3)
-
-
-def _detection(name: str, score: float, flagged: bool, diseased: bool) -> Iterator[Observation]:
-    yield f"{name}_auc", (score, diseased)
-    yield f"{name}_{'sensitivity' if diseased else 'specificity'}", (flagged == diseased, 1)
-    yield f"{name}_kappa", (flagged, diseased)
-
-
-def _look_alikes(rows: list[PhotoRow], shown: set[Lesion], eye: Eye) -> Iterator[Observation]:
+def _look_alikes(truth: Truth, answer: Answer) -> Iterator[Observation]:
     """Does one disease's bright lesion turn the eye into a case of the other?"""
-    row = rows[0]
-    if row.amd in ("drusen", "dry") and row.dr == 0:
-        yield "drusen_taken_for_exudates", (EXUDATE in shown and bool(eye.verdicts["maculopathy"].supported), 1)
-    if row.maculopathy and row.amd in (None, "none"):
-        yield "exudates_taken_for_drusen", (DRUSEN in shown and bool(eye.verdicts["amd"].supported), 1)
+    if truth.amd in ("drusen", "dry") and truth.retinopathy is False:
+        yield "drusen_taken_for_exudates", (EXUDATE.name in answer.lesions and answer.diagnoses("maculopathy"), 1)
+    if truth.maculopathy and truth.amd in (None, "none"):
+        yield "exudates_taken_for_drusen", (DRUSEN.name in answer.lesions and answer.diagnoses("amd"), 1)

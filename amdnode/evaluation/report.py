@@ -12,8 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from amdnode import __version__
 from amdnode.domain.evidence import SIGN_NAMES
 from amdnode.evaluation import errors, plots
-from amdnode.evaluation.cases import CaseResult
-from amdnode.evaluation.summary import MEASURED, Table, by_dataset, by_subgroup, gather, sameness, tabulate
+from amdnode.evaluation.scoring import CaseResult
+from amdnode.evaluation.summary import MEASURED, Table, by_dataset, by_subgroup, confusion, gather, sameness, tabulate
 from amdnode.evaluation.thresholds import Proposal, Sign, propose, signs_of
 from amdnode.grading.protocol import Protocol
 from amdnode.nets.engine import Models
@@ -58,6 +58,7 @@ class Evaluation:
     def content(self) -> dict[str, Any]:
         run, content = self.run, {"split": self.split, "missing_images": self.missing_images, "software": __version__}
         content |= run.made_by | {"datasets": run.datasets, "subgroups": tabulate(run.results, by_subgroup)}
+        content["confusion"] = confusion(run.results, run.protocol)
         if other := self.other:
             differences = tabulate(run.results, by_dataset, other.results)
             same = sameness(run.results, other.results)
@@ -70,20 +71,14 @@ class Evaluation:
         return json.dumps(self.content | more, default=asdict)
 
     def write(self, folder: Path) -> None:
-        eyes = [
-            {"images": [row.image.name for row in one.case.rows], "dataset": one.case.rows[0].dataset}
-            | {"grades": one.grades, "scores": one.scores, "referral": one.referral}
-            for one in self.run.results
-        ]
+        eyes = [_as_listed(result) for result in self.run.results]
         (folder / "evaluation.json").write_text(self.as_json(eyes=eyes) + "\n")
         (folder / "report.html").write_text(self._page(), encoding="utf-8")
 
     def _page(self) -> str:
         run, runs = self.run, [one for one in (self.run, self.other) if one]
         curves = {
-            f"{'OCT' if key[0].startswith('oct') else 'Photographs'}: {SIGN_NAMES[sign.name]}": plots.of_scores(
-                [(one.signs[key].observed, one.signs[key].threshold) for one in runs]
-            )
+            _title(sign): plots.of_scores([(one.signs[key].observed, one.signs[key].threshold) for one in runs])
             for key, sign in run.signs.items()
         }
         measurements = [
@@ -99,3 +94,19 @@ class Evaluation:
         pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
         lists = {"curves": curves, "measurements": measurements, "gallery": gallery, "by_subgroup": _BY_SUBGROUP}
         return pages.get_template("report.html").render({"against": None, "thresholds": None} | self.content | lists)
+
+
+def _title(sign: Sign) -> str:
+    return f"{'OCT' if sign.model.startswith('oct') else 'Photographs'}: {SIGN_NAMES[sign.name]}"
+
+
+def _as_listed(result: CaseResult) -> dict[str, Any]:
+    answer = result.answer
+    return {
+        "images": [row.image.name for row in result.case.rows],
+        "dataset": result.case.rows[0].dataset,
+        "grades": answer.grades,
+        "scores": {sign: score.probability for sign, score in answer.scores.items()},
+        "referral": str(answer.referral),
+        "reasons": answer.reasons,
+    }

@@ -1,7 +1,7 @@
 """Scores one volume or single B-scan against its labels."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,60 +9,103 @@ from amdnode.dataset import references
 from amdnode.dataset.tables import ScanRow
 from amdnode.domain.arrays import Floats
 from amdnode.domain.evidence import Analysis
-from amdnode.domain.images import Bearing, Declined, Kind, OctScan, Raster, Refusal
 from amdnode.domain.lesions import DETACHMENT, DRUSEN
 from amdnode.domain.referral import Referral
-from amdnode.evaluation.observations import (
-    Observation,
-    Seen,
-    counted,
-    drawn,
-    graded_eye,
-    outcomes,
-    outline_metrics,
-    overlaps,
-    probability,
-)
-from amdnode.grading.eyes import Eye
-from amdnode.grading.protocol import Protocol
-from amdnode.nets.engine import Models
-from amdnode.oct.analysis import analyse_scan
+from amdnode.evaluation.answers import Answer
+from amdnode.evaluation.observations import Observation, counted, dice_parts, drawn, outline_metrics, outline_pairs
+from amdnode.evaluation.truth import Condition, Truth, of_scan
 from amdnode.oct.layers import LAYERS
 from amdnode.support.errors import UserError
-from amdnode.support.pictures import read_picture
 
 CLASSES = ("normal", "drusen", "wet")
-_BY_GRAVITY = ("no_dme", "normal", "drusen", "dme", "wet")
+_ELEVATIONS = (DRUSEN.name, DETACHMENT.name)
+_BOXED_SIGNS = ("atrophy", "reticular_pseudodrusen", "hyperreflective_foci")  # each is named as its kind of box
+_FINDINGS_OF_SIGN = {
+    "epiretinal_membrane": {"epiretinal_membrane"},
+    "hole_or_traction": {"macular_hole", "lamellar_hole", "vitreomacular_traction"},
+}
 
 
-def see_scan(rows: list[ScanRow], models: Models, protocol: Protocol) -> Seen:
-    frames = [read_picture(row.image, colour=False) for row in rows]
-    if len({frame.shape for frame in frames}) > 1:
-        raise UserError(f"The B-scans of volume {rows[0].volume} differ in size. Give each size its own volume.")
-    analysis, declined = None, []
-    places = [row.across_mm for row in rows if row.across_mm is not None]
-    raster = Raster(tuple(place - places[0] for place in places)) if len(places) == len(rows) > 1 else None
-    try:
-        analysis = analyse_scan(
-            OctScan(frames, rows[0].eye, rows[0].spacing_mm, raster), models, protocol.disc_diameter_um
-        )
-    except Refusal as refusal:
-        declined.append(Declined("", refusal.reason, Bearing.COMPANION, Kind.OCT, rows[0].eye))
-    eye = graded_eye([analysis] if analysis else [], declined, protocol, rows[0].age)
+def observe(rows: Sequence[ScanRow], answer: Answer, analysis: Analysis | None) -> tuple[Truth, list[Observation]]:
+    """One scan's truth, and all that is observed of it besides its grades and referral. The rows are its frames."""
+    outlined, sums, pixels = defaultdict(list), defaultdict(list), 0
+    for frame, row in enumerate(rows):
+        for name, marked, true in outline_pairs(row, analysis, frame):
+            outlined[name].append(counted(marked, true))
+        for name, parts in (*_layer_errors(row, analysis, frame), *_boxes(row, analysis, frame)):
+            sums[name].append(parts)
+    observed: list[Observation] = [(name, np.array(parts).sum(axis=0)) for name, parts in sums.items()]
+    if analysis:
+        pixels = analysis.outlines[0].size
+        observed += [*_thickness(rows, analysis), *_drusen(rows, analysis)]
+    for name, counts in outlined.items():
+        percent_per_px = 100 / len(counts) / pixels if pixels else None
+        observed += outline_metrics(name, np.sum(counts, axis=0).tolist(), "percent", percent_per_px)
+    truth = of_scan(rows, outlined=any(true for counts in outlined.values() for *_, true in counts))
+    if truth.diagnosis in ("wet", "dme") and rows[0].spacing_mm:
+        macula = analysis and analysis.reading.macula
+        observed.append(("wet_or_oedema_given_thickness", (bool(macula and macula.centre_point_um), 1)))
+    if boxed := {box.kind for row in rows for box in row.boxes}:
+        observed += [_auc(sign, answer, sign in boxed) for sign in _BOXED_SIGNS if _assesses(answer, sign)]
+    return truth, observed
 
-    outlined, errors = defaultdict(list), defaultdict(list)
-    for index, row in enumerate(rows):
-        for name, counts in overlaps(row, frames[0].shape, analysis, index):
-            outlined[name].append(counts)
-        for name, parts in _layer_errors(row, analysis, index):
-            errors[name].append(parts)
-    observed: list[Observation] = [(name, np.array(parts).sum(axis=0)) for name, parts in errors.items()]
-    for name, own in outlined.items():
-        observed += outline_metrics(name, np.sum(own, axis=0).tolist(), "percent", 100 / len(own) / frames[0].size)
-    observed += [*_thickness(rows, analysis), *_drusen(rows, frames[0].shape, analysis)]
-    diagnosis = max((row.diagnosis for row in rows if row.diagnosis), key=_BY_GRAVITY.index, default=None)
-    observed += _diagnosis(diagnosis, eye, outlined=any(true for own in outlined.values() for *_, true in own))
-    return Seen(eye, dict.fromkeys(rows, analysis) if analysis else {}, observed)
+
+def grades(truth: Truth, answer: Answer) -> Iterator[Observation]:
+    """Of an eye or of a visit. One that was abstained on is in no class, so it lowers the weighted sensitivity."""
+    diagnosis, called = truth.diagnosis, _called(answer)
+    if diagnosis in CLASSES:
+        yield _auc("amd", answer, diagnosis != "normal")
+        yield "class_weighted_sensitivity", (called == diagnosis, 1)
+        yield "class_weighted_specificity", [(diagnosis == name, called == name) for name in CLASSES]
+    if diagnosis in CLASSES and called:
+        yield "class_kappa", (CLASSES.index(called), CLASSES.index(diagnosis))
+    if diagnosis in ("normal", "no_dme", "dme"):
+        yield _auc("oedema", answer, diagnosis == "dme")
+    if diagnosis in ("normal", "wet"):
+        wet = diagnosis == "wet"
+        yield "wet_amd_auc", (answer.probability("neovascular"), wet)
+        yield f"wet_amd_{'sensitivity' if wet else 'specificity'}", (answer.neovascular == wet, 1)
+    if diagnosis == "drusen":
+        yield "drusen_called_wet_amd", (answer.neovascular, 1)
+        yield "drusen_graded_no_amd", ("amd" in answer.ruled_out, 1)
+    if diagnosis == "dme":
+        yield "oedema_referred", (answer.referral > Referral.NONE, 1)
+        yield "oedema_called_wet_amd", (answer.neovascular, 1)
+    if Condition.OTHER in truth.conditions and diagnosis not in ("drusen", "wet"):
+        yield "other_called_amd", (answer.neovascular or answer.diagnoses("amd"), 1)
+    for sign, findings in _FINDINGS_OF_SIGN.items():
+        has_it = bool(findings & truth.abnormalities)
+        if _assesses(answer, sign) and (has_it or Condition.HEALTHY in truth.conditions):
+            yield _auc(sign, answer, has_it)
+
+
+def _called(answer: Answer) -> str | None:
+    if not answer.grades.get("amd"):
+        return None
+    if answer.neovascular:
+        return "wet"
+    return "drusen" if answer.diagnoses("amd") else "normal"
+
+
+def _assesses(answer: Answer, sign: str) -> bool:
+    """Not every bundle has every sign."""
+    return sign in answer.scores
+
+
+def _auc(sign: str, answer: Answer, present: bool) -> Observation:
+    return f"{sign}_auc", (answer.probability(sign), present)
+
+
+def _boxes(row: ScanRow, analysis: Analysis | None, frame: int) -> Iterator[Observation]:
+    """Boxes are no outlines, so they test only whether a druse is found, and which columns atrophy spans."""
+    for box in row.boxes:
+        if box.kind == "soft_drusen":
+            inside = drawn(analysis, _ELEVATIONS, frame)[box.top : box.bottom + 1, box.left : box.right + 1]
+            yield "soft_drusen_boxes_outlined", (inside.any(), 1)
+    if row.boxes:
+        marked = set(np.flatnonzero(drawn(analysis, ("atrophy",), frame).any(axis=0)).tolist())
+        true = {column for box in row.boxes if box.kind == "atrophy" for column in range(box.left, box.right + 1)}
+        yield "atrophy_columns_dice", dice_parts(len(marked & true), len(marked), len(true))
 
 
 def _expert_layer(row: ScanRow, name: str, columns: int) -> Floats | None:
@@ -84,49 +127,27 @@ def _layer_errors(row: ScanRow, analysis: Analysis | None, frame: int) -> Iterat
             yield f"{name}_error_px", (np.nansum(error), np.isfinite(error).sum())
 
 
-def _thickness(rows: list[ScanRow], analysis: Analysis | None) -> Iterator[Observation]:
+def _thickness(rows: Sequence[ScanRow], analysis: Analysis) -> Iterator[Observation]:
     """From the ILM to Bruch's membrane, wherever both amdnode and the expert traced the two."""
-    pairs = []
-    for row, found in zip(rows, () if not analysis or analysis.layers is None else analysis.layers, strict=False):
+    if analysis.layers is None:
+        return
+    pairs = [np.empty((0, 2))]
+    for row, found in zip(rows, analysis.layers, strict=True):
         ilm, bm = (_expert_layer(row, name, found.shape[1]) for name in ("ilm", "bm"))
         if ilm is not None and bm is not None:
-            both = np.column_stack([found[2] - found[0], bm - ilm])
-            pairs += both[np.isfinite(both).all(axis=1)].tolist()
-    if pairs:
-        yield "retina_thickness_px", np.mean(pairs, axis=0)
+            both = np.column_stack([found[LAYERS.index("bm")] - found[LAYERS.index("ilm")], bm - ilm])
+            pairs.append(both[np.isfinite(both).all(axis=1)])
+    if len(columns := np.concatenate(pairs)):
+        yield "retina_thickness_px", columns.mean(axis=0)
 
 
-def _drusen(rows: list[ScanRow], shape: tuple[int, ...], analysis: Analysis | None) -> Iterator[Observation]:
+def _drusen(rows: Sequence[ScanRow], analysis: Analysis) -> Iterator[Observation]:
     """Layers do not tell drusen from detachments, so the two count together."""
-    rpe, bm = ([_expert_layer(row, name, shape[1]) for row in rows] for name in ("rpe", "bm"))
+    _, height, width = analysis.outlines.shape
+    rpe, bm = ([_expert_layer(row, name, width) for row in rows] for name in ("rpe", "bm"))
     if all(line is not None for line in rpe + bm) and not any(4 in row.mask_values for row in rows):
-        true = references.drusen_from_layers(np.array(rpe), np.array(bm), shape[0])
-        marked = drawn(analysis, (DRUSEN.name, DETACHMENT.name), slice(None)) & ~np.isnan(np.array(bm))[:, None]
+        true = references.drusen_from_layers(np.array(rpe), np.array(bm), height)
+        marked = drawn(analysis, _ELEVATIONS, slice(None)) & ~np.isnan(np.array(bm))[:, None]
         _, ours, theirs = counts = counted(marked, true)
         yield from outline_metrics("drusen", counts, "percent", 100 / true.size)
         yield "drusen_volume_error", (abs(ours - theirs), theirs)
-
-
-def _diagnosis(diagnosis: str | None, eye: Eye, *, outlined: bool) -> Iterator[Observation]:
-    """An eye that was abstained on is in no class, so it counts against the weighted sensitivity."""
-    amd = eye.verdicts["amd"]
-    called = None if not amd.grade else "wet" if eye.neovascular else "drusen" if amd.supported else "normal"
-    if diagnosis in CLASSES:
-        yield "amd_auc", (probability(eye, "amd"), diagnosis != "normal")
-        yield "class_weighted_sensitivity", (called == diagnosis, 1)
-        yield "class_weighted_specificity", [(diagnosis == name, called == name) for name in CLASSES]
-    if diagnosis in CLASSES and called:
-        yield "class_kappa", (CLASSES.index(called), CLASSES.index(diagnosis))
-    if diagnosis in ("normal", "no_dme", "dme"):
-        yield "oedema_auc", (probability(eye, "oedema"), diagnosis == "dme")
-    if diagnosis in ("normal", "wet"):
-        yield "wet_amd_auc", (probability(eye, "neovascular"), diagnosis == "wet")
-        yield (
-            f"wet_amd_{'sensitivity' if diagnosis == 'wet' else 'specificity'}",
-            (eye.neovascular == (diagnosis == "wet"), 1),
-        )
-    if diagnosis == "dme":
-        yield "oedema_referred", (eye.referral > Referral.NONE, 1)
-        yield "oedema_called_wet_amd", (eye.neovascular, 1)
-    sick = diagnosis in ("drusen", "wet", "dme")
-    yield from outcomes(eye, healthy=diagnosis == "normal" and not outlined, sick=sick, grave=diagnosis == "wet")

@@ -9,19 +9,24 @@ from numpy.typing import ArrayLike
 from amdnode.dataset.tables import PhotoRow, ScanRow
 from amdnode.domain.images import Kind
 from amdnode.evaluation import metrics
-from amdnode.evaluation.cases import Case, CaseResult
+from amdnode.evaluation.cases import Case
+from amdnode.evaluation.confusion import Matrix, matrices
 from amdnode.evaluation.metrics import Estimate, Statistic, estimate
+from amdnode.evaluation.scoring import CaseResult
+from amdnode.grading.protocol import Protocol
 
 Grouping: TypeAlias = Callable[[Case], list[str]]
 Table: TypeAlias = dict[str, dict[str, Estimate]]  # by group, then by name
 KIND_NAMES = {Kind.PHOTOGRAPH: "photographs", Kind.OCT: "OCT"}
 MEASURED = ("_area_mm2", "_area_percent", "_thickness_px")  # observed as a measurement and its reference
-_STATISTICS: dict[str, Statistic] = {
-    "_auc": metrics.area_under_curve,
-    "_aupr": metrics.precision_recall_area,
-    "weighted_specificity": metrics.weighted_specificity,
-    "_weighted_kappa": metrics.concordance,
-    "_kappa": metrics.kappa,
+_STATISTICS: dict[tuple[str, ...], Statistic] = {  # by the ending of a figure's name; any other is a share
+    ("_auc", "_auc_with_drusen"): metrics.area_under_curve,
+    ("_aupr",): metrics.precision_recall_area,
+    ("_at_high_sensitivity",): metrics.specificity_at_high_sensitivity,
+    ("weighted_specificity",): metrics.weighted_specificity,
+    ("_weighted_kappa",): metrics.concordance,
+    ("_kappa",): metrics.kappa,
+    ("_dice", "_error", "_error_px", "_error_dd"): metrics.ratio,
 }
 _AGREEMENT = {"bias": metrics.bias, "limit": metrics.agreement_limit, "concordance": metrics.concordance}
 _AGE_BANDS = {50: "under 50", 65: "50 to 64", 80: "65 to 79", 999: "80 and over"}
@@ -29,9 +34,13 @@ _AGE_BANDS = {50: "under 50", 65: "50 to 64", 80: "65 to 79", 999: "80 and over"
 
 def by_dataset(case: Case) -> list[str]:
     """B-scans also count under their scanner, and among all line scans."""
-    if not isinstance(row := case.rows[0], ScanRow):
-        return [row.dataset]
-    return [row.dataset, *[f"{row.dataset}, {row.scanner}"] * bool(row.scanner), *["all line scans"] * (not row.volume)]
+    row = case.rows[0]
+    groups = [row.dataset]
+    if isinstance(row, ScanRow) and row.scanner:
+        groups.append(f"{row.dataset}, {row.scanner}")
+    if isinstance(row, ScanRow) and not row.volume:
+        groups.append("all line scans")
+    return groups
 
 
 def by_subgroup(case: Case) -> list[str]:
@@ -63,32 +72,45 @@ def tabulate(results: Sequence[CaseResult], grouping: Grouping, less: Sequence[C
     table: Table = defaultdict(dict)
     for group, observed in sorted(gather(results, grouping).items()):
         for source in sorted(observed if others is None else observed.keys() & others[group].keys()):
-            for name, statistic in _statistics(source):
+            for name, statistic in statistics(source):
                 if figure := estimate(statistic, observed[source], others[group][source] if others else None):
                     table[group][name] = figure
     return dict(table)
 
 
+def confusion(results: Sequence[CaseResult], protocol: Protocol) -> dict[str, dict[str, dict[str, Matrix]]]:
+    """By dataset, then for `eyes` and for `visits`, then by scale."""
+    datasets = defaultdict(list)
+    for result in results:
+        datasets[result.case.rows[0].dataset].append(result)
+    return {
+        name: {
+            "eyes": matrices((pair for result in own for pair in result.pairs), protocol),
+            "visits": matrices((pair for result in own for pair in result.visit_pairs), protocol),
+        }
+        for name, own in sorted(datasets.items())
+    }
+
+
 def sameness(results: Sequence[CaseResult], others: Sequence[CaseResult]) -> dict[str, Estimate]:
     """How often two runs agree. A withheld grade differs from any given one."""
     observed = defaultdict(list)
-    for ours, theirs in zip(results, others, strict=True):
-        same = [ours.grades.get(scale) == theirs.grades.get(scale) for scale in ours.grades | theirs.grades]
+    for result, other in zip(results, others, strict=True):
+        ours, theirs = result.answer, other.answer
+        same = [ours.grades.get(scale) == theirs.grades.get(scale) for scale in {*ours.grades, *theirs.grades}]
         parts = {
             "grades": (sum(same), len(same)),
             "eyes": (all(same), 1),
             "referrals": (ours.referral == theirs.referral, 1),
         }
         for name, part in parts.items():
-            observed[name].append((ours.case.rows[0].person, part))
-    return {name: figure for name, own in observed.items() if (figure := estimate(metrics.ratio, own))}
+            observed[name].append((result.case.rows[0].person, part))
+    return {name: figure for name, own in observed.items() if (figure := estimate(metrics.share, own))}
 
 
-def _statistics(source: str) -> Iterator[tuple[str, Statistic]]:
+def statistics(source: str) -> Iterator[tuple[str, Statistic]]:
+    """The figures that come of one kind of observation, each with its name."""
     if source.endswith(MEASURED):
         yield from ((f"{source}_{name}", statistic) for name, statistic in _AGREEMENT.items())
     else:
-        endings = (
-            statistic for part, statistic in _STATISTICS.items() if source.removesuffix("_with_drusen").endswith(part)
-        )
-        yield source, next(endings, metrics.ratio)
+        yield source, next((one for endings, one in _STATISTICS.items() if source.endswith(endings)), metrics.share)

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special, stats
 
 from amdnode.domain.images import Kind
-from amdnode.evaluation.cases import CaseResult
-from amdnode.evaluation.metrics import Estimate, Observed, estimate, ratio
+from amdnode.evaluation.metrics import Estimate, Observed, estimate, share
+from amdnode.evaluation.scoring import CaseResult
 from amdnode.evaluation.summary import KIND_NAMES, by_subgroup, gather
 from amdnode.nets.bundle import Bundle, copy_bundle, write_metadata
 
@@ -96,5 +96,5 @@ def _point(sign: Sign, threshold: float) -> Point:
     right = [
         (patient, (one, 1)) for (patient, _), one in zip(sign.observed, (scores >= threshold) == sick, strict=True)
     ]
-    sensitivity, specificity = (estimate(ratio, list(compress(right, sick == truth))) for truth in (1, 0))
+    sensitivity, specificity = (estimate(share, list(compress(right, sick == truth))) for truth in (1, 0))
     return Point(threshold, sensitivity, specificity)

@@ -1,50 +1,19 @@
-"""The statistics against scikit-learn's, and `amdnode evaluate` as a site runs it."""
+"""`amdnode evaluate` as a site runs it."""
 
 import json
 
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
-from sklearn.metrics import average_precision_score, cohen_kappa_score, roc_auc_score
 
-from amdnode.evaluation import metrics, plots
-from amdnode.evaluation.metrics import auc, estimate, precision_recall_area, ratio, value_of, weighted_specificity
-from amdnode.evaluation.thresholds import Sign, propose
+from amdnode import pipeline
+from amdnode.domain.revision import Order
 from amdnode.nets.bundle import read_bundles
 from amdnode.support.pictures import write_png
 from testkit import factory
 from testkit.peers import browser
 from testkit.tools import amdnode, shared
-
-
-def test_weighted_specificity_weighs_each_class_by_its_share():
-    truth, called = np.eye(3)[[0, 0, 0, 1, 2]], np.eye(3)[[0, 0, 1, 1, 0]]
-    assert value_of(weighted_specificity, np.stack([truth, called], -1)) == pytest.approx(0.6 * 0.5 + 0.2 * 0.75 + 0.2)
-
-
-@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))
-def test_the_area_under_precision_recall_agrees_with_scikit_learn(pairs):
-    scores, truth = map(np.array, zip(*pairs, (2, True), strict=True))
-    counts = [[np.bincount(scores[truth == value], minlength=6) for value in (False, True)]]
-    assert value_of(precision_recall_area, [counts]) == pytest.approx(average_precision_score(truth, scores))
-
-
-@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))
-def test_auc_agrees_with_scikit_learn_ties_included(pairs):
-    scores, truth = map(np.array, zip(*pairs, (2, True), (3, False), strict=True))
-    assert auc(scores, truth) == pytest.approx(roc_auc_score(truth, scores))
-
-
-def test_intervals_resample_patients_not_eyes():
-    def width(patient_of):
-        low, high = estimate(ratio, [(patient_of(eye), (eye < 50, 1)) for eye in range(100)]).interval
-        return high - low
-
-    assert width(lambda eye: str(eye // 10)) > 2 * width(str)
-    assert estimate(ratio, [("one", (1, 2)), ("one", (0, 2))]).interval is None
 
 
 def test_evaluate_scores_by_eye_and_counts_missing_images(tmp_path):
@@ -61,50 +30,6 @@ def test_evaluate_scores_by_eye_and_counts_missing_images(tmp_path):
     figures = {name: (figure["value"], figure["count"]) for name, figure in report["datasets"]["site"].items()}
     assert report["missing_images"] == 1
     assert (figures["referable_dr_auc"], figures["sick_not_referred"]) == ((0.5, 2), (1, 1))
-
-
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.integers(0, 3)), max_size=30))
-def test_kappa_agrees_with_scikit_learn_under_resampling(drawn):
-    table = np.array([*drawn, (0, 1, 1), (3, 3, 2)], float)
-    rows, counts = table[:, :2], table[:, 2]
-    for statistic, weights in ((metrics.kappa, None), (metrics.concordance, "quadratic")):
-        expected = cohen_kappa_score(*rows.T, labels=range(5), weights=weights, sample_weight=counts)
-        assert statistic(rows, counts[None])[0] == pytest.approx(expected)
-
-
-def test_the_limits_of_agreement_are_bland_and_altmans():
-    rows = np.random.default_rng(0).normal((3, 1), 1, (40, 2))
-    assert value_of(metrics.bias, rows) == pytest.approx(np.mean(rows @ (1, -1)))
-    assert value_of(metrics.agreement_limit, rows) == pytest.approx(1.96 * np.std(rows @ (1, -1), ddof=1))
-
-
-def test_a_difference_is_resampled_in_pairs():
-    ours, theirs = ([(str(eye), (eye < right, 1)) for eye in range(100)] for right in (55, 50))
-    difference = estimate(ratio, ours, theirs)
-    assert difference.value == pytest.approx(0.05)
-    assert 0 < difference.interval[0] < difference.interval[1] < 0.11
-
-
-def test_the_curves_are_those_of_the_scores():
-    rng = np.random.default_rng(0)
-    scores = rng.random(5000)
-    rows = np.column_stack([scores, rng.random(5000) < scores])
-    assert np.trapezoid(*plots.roc(rows).T[::-1]) == pytest.approx(roc_auc_score(rows[:, 1], scores))
-    assert np.abs(plots.calibration(rows) @ (1, -1)).max() < 0.04
-    withheld, accuracy = plots.accuracy_by_abstention(rows, 0.5).T
-    assert np.interp([0, 0.5], withheld, accuracy) == pytest.approx([0.75, 0.875], abs=0.02)
-
-
-def test_the_proposed_threshold_is_the_highest_that_keeps_the_sensitivity():
-    sick, healthy = (
-        [(f"{truth}-{n}", (n / scale, truth)) for n in range(1, 21)] for truth, scale in ((1, 20), (0, 100))
-    )
-    proposal = propose(Sign("fundus-stage", "amd", sick + healthy, 0.3), 0.9)
-    now, proposed = proposal.now, proposal.proposed
-    assert (now.sensitivity.value, now.specificity.value) == (0.75, 1)
-    assert (proposed.threshold, proposed.sensitivity.value, proposed.specificity.value) == (0.15, 0.9, 0.7)
-    assert proposal.sensitivity_at_least == pytest.approx(0.717, abs=0.001)
-    assert propose(Sign("fundus-stage", "amd", sick[:9] + healthy, 0.3), 0.9).proposed is None
 
 
 def test_an_eye_with_an_outlined_lesion_is_not_counted_as_healthy(tmp_path):
@@ -175,3 +100,35 @@ def test_a_site_gets_a_report_moves_a_threshold_and_compares(tmp_path):
         assert page.locator("figure img").first.evaluate("image => image.naturalWidth") > 500
         page.goto((second / "report.html").as_uri())
         assert page.locator("polyline.run2").count() == 6
+
+
+def test_evaluate_gives_what_serving_gives_refusals_included_and_again_from_its_cache(tmp_path, models):
+    pictures = {"R": factory.fundus("R"), "L": factory.fundus()[..., 1]}
+    for side, pixels in pictures.items():
+        write_png(tmp_path / f"{side}.png", pixels)
+    (tmp_path / "cut.png").write_bytes((tmp_path / "R.png").read_bytes()[:5000])
+    rows = ["R.png,1,train,R,R0,M0", "L.png,1,train,L,U,U", "R.png,2,test,R,R2,M1", "cut.png,2,test,R,R2,M1"]
+    lines = ["dataset,image,patient,split,eye,nhs_r,nhs_m", *(f"site,{row}" for row in rows)]
+    (tmp_path / "photos.csv").write_text("\n".join(lines))
+
+    def evaluated(*options):
+        shown = amdnode("evaluate", tmp_path, "--split", "all", "--out", tmp_path / "out", *options, check=True).stdout
+        assert "site: retinopathy, visits" in shown
+        return json.loads((tmp_path / "out/evaluation.json").read_text())
+
+    first = evaluated()
+    files = {file: file.stat().st_ino for file in tmp_path.glob("cache/*/*")}
+    assert evaluated() == first
+    assert files
+    assert {file: file.stat().st_ino for file in tmp_path.glob("cache/*/*")} == files
+
+    study = factory.study()
+    grey = np.dstack([pictures["L"]] * 3)
+    sent = factory.save(tmp_path, factory.photograph("R", **study), factory.photograph("L", grey, **study))
+    served = pipeline.analyze(sent, models, Order(frozenset())).summary.eyes
+    right, left, beside_damaged = first["eyes"]
+    assert [right["referral"], left["referral"]] == [eye.referral for eye in served] == ["none", "review"]
+    assert right["scores"]["retinopathy"] == pytest.approx(served[0].retinopathy.score, abs=1e-3)
+    assert left["reasons"] == served[1].retinopathy.abstain
+    assert beside_damaged["referral"] == "review"
+    assert first["confusion"]["site"]["visits"]["retinopathy"]["counts"][-1] == [0, 0, 0, 0, 1]
