@@ -15,6 +15,7 @@ class Line(NamedTuple):
 SCREENING = ("odir", "idrid-grades", "deepdrid", "messidor2", "bangladesh")
 POOLED = " ".join(SCREENING)
 _GRADED = ("messidor2", "idrid-grades", "odir", "deepdrid", "eyepacs")
+_FOUR = " ".join(_GRADED[:4])
 _LESIONS = ("ddr", "idrid-lesions")
 _STAGED = ("kermany-more", "octdl", "kermany-more octdl")
 _OEDEMA = ("kermany-more", "octdl", "tvhl", "kermany-more octdl tvhl")
@@ -22,7 +23,12 @@ _BOXED = ("oct5k",)
 USUAL_SPACING = "kermany-more, at the usual spacing"  # its scans have none, and without one no thickness is given
 # Nearly all of ODIR's AMD, and few of its healthy eyes, are in these patients; among them the source is no clue.
 EARLY_ODIR = "odir, patients below 2000"
-NAMES = {EARLY_ODIR: EARLY_ODIR, POOLED: "those five, pooled", f"{POOLED} stare": "those five and stare"}
+NAMES = {
+    _FOUR: "those four, pooled",
+    EARLY_ODIR: EARLY_ODIR,
+    POOLED: "those five, pooled",
+    f"{POOLED} stare": "those five and stare",
+}
 
 TABLES = {
     "photograph-referrals": (
@@ -54,9 +60,9 @@ TABLES = {
         Line("Exudates taken for drusen", "exudates_taken_for_drusen", ("idrid-grades",)),
     ),
     "photograph-published": (
-        Line("Specificity at 98.9% sensitivity", "any_dr_specificity_at_high_sensitivity", (*_GRADED[:4], POOLED)),
-        Line("Sensitivity, as shipped", "any_dr_sensitivity", (POOLED,)),
-        Line("Specificity, as shipped", "any_dr_specificity", (POOLED,)),
+        Line("Specificity at 98.9% sensitivity", "any_dr_specificity_at_high_sensitivity", (*_GRADED[:4], _FOUR)),
+        Line("Sensitivity, as shipped", "any_dr_sensitivity", (_FOUR,)),
+        Line("Specificity, as shipped", "any_dr_specificity", (_FOUR,)),
     ),
     "photograph-outlines": (
         Line("Four lesions, mean area under precision-recall", "mean_aupr", _LESIONS),

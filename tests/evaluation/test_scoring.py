@@ -8,7 +8,7 @@ import pytest
 from amdnode.dataset.tables import Box, Corpus, PhotoRow, ScanRow
 from amdnode.domain.evidence import Analysis, Call, Quality, Reading, Score
 from amdnode.domain.images import Kind
-from amdnode.domain.lesions import DRUSEN, LESIONS, Finding
+from amdnode.domain.lesions import DRUSEN, Finding, Lesion
 from amdnode.domain.referral import Referral
 from amdnode.evaluation import scans
 from amdnode.evaluation.answers import Answer
@@ -139,7 +139,7 @@ def test_other_diseases_on_oct_are_neither_healthy_nor_amd():
 
 
 def test_boxes_score_drusen_by_touch_and_atrophy_by_columns():
-    atrophy = next(lesion for lesion in LESIONS if lesion.name == "atrophy")
+    atrophy = Lesion("atrophy", "Atrophy", None, (0, 0, 0))
     outlines = np.zeros((1, 50, 100), np.uint8)
     outlines[0, 12, 12], outlines[0, 40, 60:80] = 1, 2
     reading = Reading(Kind.OCT, None, Quality.USABLE, {}, findings=(Finding(DRUSEN, 1), Finding(atrophy, 1)))
