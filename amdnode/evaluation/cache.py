@@ -36,9 +36,9 @@ def default_folder() -> Path:
 
 
 @contextmanager
-def caching(folder: Path, device: Device) -> Iterator[Wrapper]:
+def caching(folder: Path, device: Device, most_bytes: int = MOST_BYTES) -> Iterator[Wrapper]:
     """Yields what `Models` takes as `wrap`, and trims the cache afterwards."""
-    cache = OutputCache(folder, choose_device(device))
+    cache = OutputCache(folder, choose_device(device), most_bytes)
     try:
         yield cache.wrap
     finally:

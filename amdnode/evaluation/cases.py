@@ -20,6 +20,10 @@ class Case:
         return Kind.PHOTOGRAPH if isinstance(self.rows[0], PhotoRow) else Kind.OCT
 
     @property
+    def device(self) -> str:
+        return device_of(self.rows[0])
+
+    @property
     def photos(self) -> list[PhotoRow]:
         return [row for row in self.rows if isinstance(row, PhotoRow)]
 
@@ -57,6 +61,10 @@ def find_studies(corpus: Corpus, datasets: Sequence[str] = ()) -> tuple[list[Lab
             studies.append(LabelledStudy(sided, corpus.lesions))
         studies += [LabelledStudy([case], corpus.lesions) for case in cases if not (both_eyes and case in sided)]
     return studies, len(rows) - len(present)
+
+
+def device_of(row: Row) -> str:
+    return f"{row.collection} {getattr(row, 'camera', None) or getattr(row, 'scanner', None) or ''}"
 
 
 def _visit(row: Row) -> tuple[object, ...]:

@@ -56,7 +56,8 @@ def worst(results: Sequence[CaseResult]) -> Iterator[tuple[str, int, list[CaseRe
 
 def show(result: CaseResult, models: Models, protocol: Protocol) -> Shown:
     """The study is analysed again, since results keep no pixels. It shows the image with the most outlines."""
-    images = analyse(result.study, models, protocol).images[result.case]
+    (analysed,) = analyse(result.study, models, [protocol])
+    images = analysed.images[result.case]
     image = max(images, key=lambda image: (bool(image.rows[0].mask), len(image.analysis.reading.spots)))
     analysis, frame = image.analysis, 0
     if result.case.kind is Kind.OCT:

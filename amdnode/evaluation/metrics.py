@@ -15,7 +15,6 @@ from scipy.special import betaincinv
 from amdnode.domain.arrays import Floats, Mask
 
 _RESAMPLES, _AT_ONCE = 1000, 100
-HIGH_SENSITIVITY = 0.989  # that of the published screening system that the manual compares with
 Statistic: TypeAlias = Callable[[Floats, Floats], Floats]  # NaN where it is undefined
 Observed: TypeAlias = Sequence[tuple[str, ArrayLike]]  # each names its patient first
 
@@ -44,10 +43,10 @@ def area_under_curve(rows: Floats, weights: Floats) -> Floats:
     return (positives * beaten).sum(axis=1) / positives.sum(axis=1) / negatives.sum(axis=1)
 
 
-def specificity_at_high_sensitivity(rows: Floats, weights: Floats) -> Floats:
-    """Rows of score and truth. At the highest threshold that finds HIGH_SENSITIVITY of the positives."""
+def specificity_at(sensitivity: float, rows: Floats, weights: Floats) -> Floats:
+    """Rows of score and truth. At the highest threshold that finds that share of the positives."""
     negatives, positives = _by_rising_score(rows, weights)
-    below_threshold = positives.cumsum(axis=1) / positives.sum(axis=1, keepdims=True) <= 1 - HIGH_SENSITIVITY + 1e-12
+    below_threshold = positives.cumsum(axis=1) / positives.sum(axis=1, keepdims=True) <= 1 - sensitivity + 1e-12
     specificity = (negatives * below_threshold).sum(axis=1) / negatives.sum(axis=1)
     return np.where(positives.any(axis=1), specificity, np.nan)
 

@@ -72,7 +72,6 @@ def grades(truth: Truth, answer: Answer) -> Iterator[Observation]:
         yield "wet_against_dry_auc", (answer.probability("neovascular"), truth.amd == "wet")
     if truth.retinopathy is not None:
         yield from detection("any_dr", "retinopathy", "retinopathy" not in answer.ruled_out, truth.retinopathy)
-        yield "any_dr_specificity_at_high_sensitivity", (answer.probability("retinopathy"), truth.retinopathy)
     if truth.icdr is not None:
         flagged = "referable" not in answer.scores or answer.suspects("referable")
         yield from detection("referable_dr", "referable", flagged, truth.icdr >= 2)
@@ -87,6 +86,7 @@ def grades(truth: Truth, answer: Answer) -> Iterator[Observation]:
                 yield f"{sign}_auc", (answer.probability(sign), term in truth.abnormalities)
     if Condition.HEALTHY in truth.conditions:
         yield "healthy_shown_diabetic_lesion", (any(lesion.name in answer.lesions for lesion in DIABETIC), 1)
+        yield "healthy_shown_any_outline", (bool(answer.lesions), 1)
 
 
 def logit_histograms(row: Row, detection: Detection, logits: Mapping[Lesion, Floats]) -> dict[str, NDArray[np.intp]]:

@@ -1,8 +1,9 @@
 """Sends a labelled study through ingest and the pipeline, as the node would, and keeps what scoring needs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,22 +11,23 @@ from pydicom.uid import generate_uid
 
 from amdnode import pipeline
 from amdnode.dataset.tables import Row
-from amdnode.domain.arrays import Floats
 from amdnode.domain.evidence import Analysis
-from amdnode.domain.images import Kind
-from amdnode.domain.lesions import Lesion
+from amdnode.domain.images import Kind, Photograph
 from amdnode.domain.referral import Referral
 from amdnode.domain.revision import Order
 from amdnode.evaluation.answers import Answer, of_eye
-from amdnode.evaluation.cases import Case, LabelledStudy
+from amdnode.evaluation.cases import Case, LabelledStudy, device_of
 from amdnode.evaluation.photographs import logit_histograms
-from amdnode.fundus.detection import Detection
+from amdnode.fundus.detection import Detection, detect_with_logits
 from amdnode.grading.protocol import Protocol
 from amdnode.ingest.geometry import Layout
 from amdnode.ingest.header import Instance
 from amdnode.ingest.pictures import wrap_bscans, wrap_photograph
 from amdnode.nets.engine import Models
 from amdnode.report.outcome import Outcome
+
+Histograms: TypeAlias = dict[str, NDArray[np.intp]]  # see `logit_histograms`
+Detector: TypeAlias = Callable[[Row, Photograph, Models], tuple[Detection, Histograms]]
 
 
 @dataclass(frozen=True)
@@ -39,37 +41,51 @@ class Analysed:
     referral: Referral  # the study's
     answers: list[Answer]  # one for each case
     images: dict[Case, list[AnalysedImage]]  # those that were not declined
-    histograms: dict[Row, dict[str, NDArray[np.intp]]] = field(default_factory=dict)
+    histograms: dict[Row, Histograms] = field(default_factory=dict)
+    failures: tuple[str, ...] = ()
 
 
-def analyse(study: LabelledStudy, models: Models, protocol: Protocol) -> Analysed:
-    """No DICOM result object is built."""
-    wrapped = [(instance, case, rows) for case in study.cases for instance, rows in _wrap(case)]
-    for number, (instance, _, _) in enumerate(wrapped):  # two rows may name one file
-        instance.header.SOPInstanceUID = generate_uid(entropy_srcs=[instance.uid, str(number)])
-    sources = {instance.uid: (case, rows) for instance, case, rows in wrapped}
-    images: dict[Case, list[AnalysedImage]] = {case: [] for case in study.cases}
-    histograms = {}
+def detect_row(row: Row, photograph: Photograph, models: Models) -> tuple[Detection, Histograms]:
+    detection, logits = detect_with_logits(photograph, models)
+    return detection, logit_histograms(row, detection, logits)
 
-    def keep_analysis(layout: Layout, analysis: Analysis) -> None:
-        case, rows = sources[layout.instances[0].uid]
-        images[case].append(AnalysedImage([rows[frame.index] for frame in layout.frames], analysis))
 
-    def keep_histograms(layout: Layout, detection: Detection, logits: dict[Lesion, Floats]) -> None:
-        (row,) = sources[layout.instances[0].uid][1]
-        histograms[row] = logit_histograms(row, detection, logits)
+def analyse(
+    study: LabelledStudy, models: Models, protocols: Sequence[Protocol], detector: Detector = detect_row
+) -> Iterator[Analysed]:
+    """Under each protocol in turn. An image is decoded and searched only once, and no DICOM result object is built."""
+    instances, sources = [], {}
+    for case in study.cases:
+        for instance, rows in _wrap(case):
+            # Two rows may name one file.
+            instance.header.SOPInstanceUID = generate_uid(entropy_srcs=[instance.uid, str(len(instances))])
+            read = instance.read_frames
+            instances.append(replace(instance, read_frames=cache(read)) if read and protocols[1:] else instance)
+            sources[instance.uid] = case, rows
+    if study.cases[0].kind is Kind.PHOTOGRAPH or len(study.cases[0].rows) == 1:
+        models = models.singly()  # studies run side by side, but a folder may hold just one volume
+    detections: dict[str, Detection] = {}
+    histograms: dict[Row, Histograms] = {}
 
-    is_volume = study.cases[0].kind is Kind.OCT and len(study.cases[0].rows) > 1
-    outcome = pipeline.analyze(
-        [instance for instance, _, _ in wrapped],
-        models if is_volume else models.singly(),  # studies run side by side, but a folder may hold just one volume
-        Order(kinds=frozenset()),
-        protocol=protocol,
-        on_analysis=keep_analysis,
-        on_logits=keep_histograms,
-    ).outcome
-    answers = [_answer(case, images[case], outcome, protocol) for case in study.cases]
-    return Analysed(outcome.referral, answers, images, histograms)
+    def detect(layout: Layout, photograph: Photograph) -> Detection:
+        if (uid := layout.instances[0].uid) not in detections:
+            (row,) = sources[uid][1]
+            detections[uid], histograms[row] = detector(row, photograph, models)
+        return detections[uid]
+
+    def under(protocol: Protocol) -> Analysed:
+        images: dict[Case, list[AnalysedImage]] = {case: [] for case in study.cases}
+
+        def keep(layout: Layout, analysis: Analysis) -> None:
+            case, rows = sources[layout.instances[0].uid]
+            images[case].append(AnalysedImage([rows[frame.index] for frame in layout.frames], analysis))
+
+        order = Order(kinds=frozenset())
+        results = pipeline.analyze(instances, models, order, protocol=protocol, on_analysis=keep, detect=detect)
+        answers = [_answer(case, images[case], results.outcome, protocol) for case in study.cases]
+        return Analysed(results.outcome.referral, answers, images, histograms, results.failures)
+
+    return map(under, protocols)
 
 
 def _wrap(case: Case) -> Iterator[tuple[Instance, list[Row]]]:
@@ -80,8 +96,7 @@ def _wrap(case: Case) -> Iterator[tuple[Instance, list[Row]]]:
         "age_years": first.age,
     }
     for row in case.photos:
-        device = f"{row.collection} {row.camera or ''}"
-        yield wrap_photograph(row.image, spacing_mm=row.spacing_mm, device=device, **shared), [row]
+        yield wrap_photograph(row.image, spacing_mm=row.spacing_mm, device=device_of(row), **shared), [row]
     if scans := case.scans:
         places = [row.across_mm for row in scans if row.across_mm is not None]
         across_mm = places if len(places) == len(scans) > 1 else None

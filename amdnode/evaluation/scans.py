@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from amdnode.dataset import references
 from amdnode.dataset.tables import ScanRow
-from amdnode.domain.arrays import Floats
+from amdnode.domain.arrays import Floats, Mask
 from amdnode.domain.evidence import Analysis
 from amdnode.domain.lesions import DETACHMENT, DRUSEN
 from amdnode.domain.referral import Referral
@@ -18,6 +20,7 @@ from amdnode.oct.layers import LAYERS
 from amdnode.support.errors import UserError
 
 CLASSES = ("normal", "drusen", "wet")
+_WIDE_POOL_MM, _FOUND_SHARE = 0.2, 0.25
 _ELEVATIONS = (DRUSEN.name, DETACHMENT.name)
 _BOXED_SIGNS = ("atrophy", "reticular_pseudodrusen", "hyperreflective_foci")  # each is named as its kind of box
 _FINDINGS_OF_SIGN = {
@@ -28,10 +31,13 @@ _FINDINGS_OF_SIGN = {
 
 def observe(rows: Sequence[ScanRow], answer: Answer, analysis: Analysis | None) -> tuple[Truth, list[Observation]]:
     """One scan's truth, and all that is observed of it besides its grades and referral. The rows are its frames."""
-    outlined, sums, pixels = defaultdict(list), defaultdict(list), 0
+    outlined, pixels = defaultdict(list), 0
+    sums: dict[str, list[ArrayLike]] = defaultdict(list)
     for frame, row in enumerate(rows):
         for name, marked, true in outline_pairs(row, analysis, frame):
             outlined[name].append(counted(marked, true))
+            if name.endswith("fluid") and row.column_mm:
+                sums[f"{name}_pools_found"].append(_pools_found(marked, true, row.column_mm))
         for name, parts in (*_layer_errors(row, analysis, frame), *_boxes(row, analysis, frame)):
             sums[name].append(parts)
     observed: list[Observation] = [(name, np.array(parts).sum(axis=0)) for name, parts in sums.items()]
@@ -94,6 +100,17 @@ def _assesses(answer: Answer, sign: str) -> bool:
 
 def _auc(sign: str, answer: Answer, present: bool) -> Observation:
     return f"{sign}_auc", (answer.probability(sign), present)
+
+
+def _pools_found(marked: Mask, true: Mask, column_mm: float) -> tuple[int, int]:
+    """How many of the reference's wide pools are outlined in good part, and how many there are."""
+    numbers, _ = ndimage.label(true, np.ones((3, 3)))
+    covered = [
+        marked[box][numbers[box] == number].mean()
+        for number, box in enumerate(ndimage.find_objects(numbers), 1)
+        if (box[1].stop - box[1].start) * column_mm > _WIDE_POOL_MM
+    ]
+    return sum(share >= _FOUND_SHARE for share in covered), len(covered)
 
 
 def _boxes(row: ScanRow, analysis: Analysis | None, frame: int) -> Iterator[Observation]:

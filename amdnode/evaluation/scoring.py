@@ -1,8 +1,7 @@
 """Scores what the pipeline made of a study: each eye, and the visit as a whole."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from amdnode.domain.images import Kind
 from amdnode.evaluation import answers, confusion, photographs, scans, truth
@@ -10,9 +9,10 @@ from amdnode.evaluation.answers import Answer
 from amdnode.evaluation.cases import Case, LabelledStudy
 from amdnode.evaluation.confusion import Pair
 from amdnode.evaluation.observations import Observation, referrals
-from amdnode.evaluation.running import Analysed, analyse
+from amdnode.evaluation.running import Analysed, Detector, analyse, detect_row
 from amdnode.evaluation.truth import Truth
 from amdnode.grading.protocol import Protocol
+from amdnode.nets.bundle import Bundle
 from amdnode.nets.engine import Models
 
 VISIT = "visit_"  # starts the name of each figure that counts visits
@@ -29,15 +29,29 @@ class CaseResult:
     observations: list[Observation]
     pairs: list[Pair]
     visit_pairs: list[Pair] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # of the analysis itself, through no fault of an image
 
 
-def run_studies(studies: Iterable[LabelledStudy], models: Models, protocol: Protocol) -> Iterator[list[CaseResult]]:
-    """Several at once, to keep the cores busy."""
-    return models.each(partial(_run, models, protocol), studies)
+def run_studies(
+    studies: Iterable[LabelledStudy], models: Models, protocols: Sequence[Protocol], detector: Detector = detect_row
+) -> list[list[CaseResult]]:
+    """Every case's result under each protocol. Several studies run at once, to keep the cores busy."""
+
+    def run(study: LabelledStudy) -> list[list[CaseResult]]:
+        analysed = analyse(study, models, protocols, detector)
+        return [score(study, one, protocol) for one, protocol in zip(analysed, protocols, strict=True)]
+
+    results: list[list[CaseResult]] = [[] for _ in protocols]
+    for scored in models.each(run, studies):
+        for kept, own in zip(results, scored, strict=True):
+            kept += own
+    return results
 
 
-def _run(models: Models, protocol: Protocol, study: LabelledStudy) -> list[CaseResult]:
-    return score(study, analyse(study, models, protocol), protocol)
+def at_each_point(protocol: Protocol, bundles: Iterable[Bundle]) -> dict[str, Protocol]:
+    """The protocol itself, and then the same at each other operating point that these bundles name."""
+    names = [protocol.operating_point, *(name for bundle in bundles for name in bundle.metadata.operating_points)]
+    return {name: protocol.model_copy(update={"operating_point": name}) for name in names}
 
 
 def score(study: LabelledStudy, analysed: Analysed, protocol: Protocol) -> list[CaseResult]:
@@ -59,6 +73,7 @@ def score(study: LabelledStudy, analysed: Analysed, protocol: Protocol) -> list[
     answer = answers.of_visit(analysed.answers, analysed.referral, protocol)
     pairs = confusion.pairs(confusion.visit_grades(references, protocol), visit, answer)
     results[0].visit_pairs.extend(pairs)
+    results[0].failures.extend(analysed.failures)
     if len(results) > 1:
         results[0].observations.extend((VISIT + name, row) for name, row in _verdicts(kind, visit, answer, pairs))
     return results

@@ -12,7 +12,7 @@ from amdnode.evaluation import metrics
 from amdnode.evaluation.cases import Case
 from amdnode.evaluation.confusion import Matrix, matrices
 from amdnode.evaluation.metrics import Estimate, Statistic, estimate
-from amdnode.evaluation.scoring import CaseResult
+from amdnode.evaluation.scoring import VISIT, CaseResult
 from amdnode.grading.protocol import Protocol
 
 Grouping: TypeAlias = Callable[[Case], list[str]]
@@ -22,12 +22,15 @@ MEASURED = ("_area_mm2", "_area_percent", "_thickness_px")  # observed as a meas
 _STATISTICS: dict[tuple[str, ...], Statistic] = {  # by the ending of a figure's name; any other is a share
     ("_auc", "_auc_with_drusen"): metrics.area_under_curve,
     ("_aupr",): metrics.precision_recall_area,
-    ("_at_high_sensitivity",): metrics.specificity_at_high_sensitivity,
     ("weighted_specificity",): metrics.weighted_specificity,
     ("_weighted_kappa",): metrics.concordance,
     ("_kappa",): metrics.kappa,
     ("_dice", "_error", "_error_px", "_error_dd"): metrics.ratio,
 }
+_REFERRALS = (
+    *("healthy_referred", "healthy_urgent", "sick_not_referred", "referable_not_referred", "gravely_sick_not_referred"),
+    *("amd_staged_or_referred", "drusen_graded_no_amd", "oedema_referred", "other_not_referred", "abstained"),
+)
 _AGREEMENT = {"bias": metrics.bias, "limit": metrics.agreement_limit, "concordance": metrics.concordance}
 _AGE_BANDS = {50: "under 50", 65: "50 to 64", 80: "65 to 79", 999: "80 and over"}
 
@@ -41,6 +44,10 @@ def by_dataset(case: Case) -> list[str]:
     if isinstance(row, ScanRow) and not row.volume:
         groups.append("all line scans")
     return groups
+
+
+def by_kind(case: Case) -> list[str]:
+    return [KIND_NAMES[case.kind]]
 
 
 def by_subgroup(case: Case) -> list[str]:
@@ -76,6 +83,15 @@ def tabulate(results: Sequence[CaseResult], grouping: Grouping, less: Sequence[C
                 if figure := estimate(statistic, observed[source], others[group][source] if others else None):
                     table[group][name] = figure
     return dict(table)
+
+
+def referral_figures(results: Sequence[CaseResult]) -> Table:
+    """The few by which thresholds are chosen, for each kind of image."""
+    names = [unit + name for unit in ("", VISIT) for name in _REFERRALS]
+    return {
+        kind: {name: figure for name in names if name in own and (figure := estimate(metrics.share, own[name]))}
+        for kind, own in gather(results, by_kind).items()
+    }
 
 
 def confusion(results: Sequence[CaseResult], protocol: Protocol) -> dict[str, dict[str, dict[str, Matrix]]]:

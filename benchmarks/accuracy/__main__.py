@@ -1,165 +1,124 @@
 """Measures the pipeline on the public images, and writes the accuracy tables of docs/models.md.
 
-Each dataset's results are kept in OUT, so a run can be stopped and resumed, or made a few datasets at a time. They are
-measured again when their models or the protocol change. After a change of code, name a new OUT.
+OUT keeps the networks' outputs, the photographs' detections and each part's results, about 4 MB a photograph. So a run
+can be stopped and started again, and after a change only what it touches is worked out anew. With another split than
+`test`, a limit or other bundles, the tables are only printed.
 """
 
 import argparse
-import hashlib
-import pickle
-from collections import defaultdict
+import time
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from amdnode.cli.display import track
-from amdnode.dataset.tables import Corpus, read_corpus
-from amdnode.evaluation import metrics
-from amdnode.evaluation.cache import caching, default_folder
-from amdnode.evaluation.cases import find_studies
+from amdnode.cli.display import err, say, track
+from amdnode.dataset.tables import read_corpus
+from amdnode.evaluation.cache import caching
 from amdnode.evaluation.report import Evaluation, Run
-from amdnode.evaluation.scoring import VISIT, run_studies
-from amdnode.evaluation.summary import gather, statistics
+from amdnode.evaluation.scoring import at_each_point, run_studies
 from amdnode.grading.files import shipped_protocol
 from amdnode.nets.engine import Models
 from benchmarks.accuracy import stability
-from benchmarks.accuracy.figures import NAMES, SCREENING, TABLES, USUAL_SPACING, belongs, datasets_of
+from benchmarks.accuracy.parts import KINDS, SCREENING, USUAL_SPACING, studies_of
+from benchmarks.accuracy.store import Store, read, write
+from benchmarks.accuracy.tabulation import Tables
 from benchmarks.tables import markdown, write_table
 
-STABILITY = "stability"
-_SPECTRALIS_MM = (1.92, 6)  # a macular line's usual depth and least width
+_CACHE_BYTES = 12_000_000_000
 
 
 class Benchmark:
-    def __init__(self, corpus, models, folder, limit):
-        self.corpus, self.models, self.protocol = corpus, models, shipped_protocol()
-        self._folder, self._limit = folder, limit
-        self.photographs = [*sorted({row.dataset for row in corpus.photos}), STABILITY]
-        self.oct = [*sorted({row.dataset for row in corpus.scans}), USUAL_SPACING]
+    def __init__(self, arguments, models):
+        self._parts, self._folder, self._limit = KINDS[arguments.kind], arguments.out, arguments.limit
+        self.models, self.protocol = models, shipped_protocol()
+        self.points = at_each_point(self.protocol, [models.bundles[self._parts.staging_model]])
+        self._store = Store(arguments.out, models, self.protocol)
+        corpus = read_corpus(arguments.data.resolve()).select(arguments.split)
+        wet = read_corpus(arguments.wet.resolve()).select(arguments.split).scans if arguments.wet else []
+        self._inputs = {
+            part: studies_of(part, corpus, wet, self._limit) for part in (*self._parts.first, *self._parts.rest)
+        }
+        self.first, self.rest = [*self._parts.first], [*self._parts.rest]
+        if arguments.kind == "photographs":
+            self._inputs |= {part: self._sample(count) for part, count in stability.PER_DATASET.items()}
+            self.first.append(stability.JPEG)
+            self.rest.append(stability.OTHER_CHANGES)
 
     def measure(self, part):
-        if not (file := self._file(part)).exists():
-            results = self._stability() if part == STABILITY else self._dataset(part)
-            file.with_suffix(".part").write_bytes(pickle.dumps(results))
-            file.with_suffix(".part").replace(file)
+        inputs, file, start = self._inputs[part], self._file(part), time.monotonic()
+        if inputs and not file.exists():
+            write(file, self._copies(part, inputs) if part in stability.PER_DATASET else self._studies(part, inputs))
+            say(f"{part}: {len(inputs)} studies in {time.monotonic() - start:.0f} s", err)
 
     def measured(self):
-        files = {part: self._file(part) for part in (*self.photographs, *self.oct)}
-        return {part: pickle.loads(file.read_bytes()) for part, file in files.items() if file.exists()}
+        return {part: read(file) for part in self._inputs if (file := self._file(part)).exists()}
 
     def _file(self, part):
-        prefix = "fundus" if part in self.photographs else "oct"
-        bundles = [bundle.identity for name, bundle in self.models.bundles.items() if name.startswith(prefix)]
-        made_by = hashlib.sha256(repr((bundles, self.protocol.identity, self._limit)).encode()).hexdigest()
-        return self._folder / f"{part.replace(', ', '-').replace(' ', '-')}-{made_by[:12]}.pickle"
+        return self._store.results_file(part, self._parts.staging_model, self._inputs[part])
 
-    def _dataset(self, name):
-        if name == USUAL_SPACING:
-            rows = [row for row in self.corpus.scans if row.dataset == "kermany-more" and row.image.exists()]
-            swollen = [row for row in rows if row.diagnosis in ("wet", "dme")]
-            studies = find_studies(Corpus([], list(map(_at_usual_spacing, swollen))))[0]
-        else:
-            studies = find_studies(self.corpus, [name])[0]
-        if self._limit:
-            studies = _sample(studies, self._limit)
-        scored = track(name, run_studies(studies, self.models, self.protocol), len(studies))
-        return [result for results in scored for result in results]
+    def _sample(self, count):
+        """One photograph from each of the first studies, which are in a random order."""
+        studies = [study for part in SCREENING for study in self._inputs[part][:count]]
+        return [study.cases[number % len(study.cases)].rows[0] for number, study in enumerate(studies)]
 
-    def _stability(self):
-        rows = []
-        for dataset in SCREENING:
-            own = [row for row in self.corpus.photos if row.dataset == dataset and row.image.exists()]
-            rows += _sample(own, self._limit or stability.PER_DATASET)
-        kept = self.models.each(partial(stability.kept, self.models, self.protocol), enumerate(rows))
-        return [one for found in track(STABILITY, kept, len(rows)) for one in found]
+    def _studies(self, part, studies):
+        points = [*self.points][: None if part in self._parts.at_each_point else 1]
+        results = run_studies(
+            track(part, studies), self.models, [self.points[one] for one in points], self._store.detect
+        )
+        return dict(zip(points, results, strict=True))
 
-
-def _sample(items, count):
-    return [items[index] for index in np.random.default_rng(0).permutation(len(items))[:count]]
-
-
-def _at_usual_spacing(row):
-    with Image.open(row.image) as image:
-        row_mm, column_mm = np.divide(_SPECTRALIS_MM, image.size[::-1]).tolist()
-    return row.model_copy(update={"row_mm": row_mm, "column_mm": column_mm})
-
-
-def cell(statistic, observed, complement=False):
-    """The value, its 95% interval, and how many it rests on."""
-    if not observed or not (figure := metrics.estimate(statistic, observed)):
-        return ""
-    value, *interval = (1 - one if complement else one for one in (figure.value, *(figure.interval or ())))
-    is_percent = statistic in (metrics.share, metrics.specificity_at_high_sensitivity)
-    factor, digits, unit = (100, 1, "%") if is_percent else (1, 3, "")
-    text = f"{factor * value:.{digits}f}{unit}"
-    if interval:
-        text += f" ({factor * min(interval):.{digits}f} to {factor * max(interval):.{digits}f})"
-    if statistic is not metrics.share:
-        return f"{text}, n = {figure.count:,}"
-    trials = int(sum(row[1] for _, row in observed))
-    return f"{text}, {round(value * trials):,} of {trials:,}"
-
-
-def figure_table(lines, measured):
-    """A pooled row needs every one of its datasets. Patients are counted where both eyes were imaged."""
-    rows = []
-    for line in lines:
-        ((_, statistic),) = statistics(line.figure)
-        for group in line.groups:
-            if all(name in measured for name in datasets_of(group)):
-                results = [result for name in datasets_of(group) for result in measured[name]]
-                results = [result for result in results if belongs(result.case.rows[0], group)]
-                observed = gather(results, lambda _: ["all"]).get("all", {})
-                cells = [cell(statistic, observed.get(unit + line.figure), line.complement) for unit in ("", VISIT)]
-                if cells[0]:
-                    rows.append([line.title, NAMES.get(group, ", ".join(datasets_of(group))), *cells])
-    columns = 4 if any(row[3] for row in rows) else 3
-    return ("Figure", "Dataset", "Eyes", "Patients with two eyes")[:columns], [row[:columns] for row in rows]
-
-
-def stability_table(found):
-    grades, referrals = defaultdict(list), defaultdict(list)
-    for change, patient, same_grades, same_referral in found:
-        grades[change].append((patient, (same_grades, 1)))
-        referrals[change].append((patient, (same_referral, 1)))
-    rows = [(name, cell(metrics.share, grades[name]), cell(metrics.share, referrals[name])) for name in grades]
-    return ("Change", "Every grade kept", "Referral kept"), rows
+    def _copies(self, part, rows):
+        (folder := self._folder / "copies").mkdir(exist_ok=True)
+        compare = partial(stability.compare, part, folder, self.models, self.protocol, self._store.detect)
+        return [one for found in self.models.each(compare, track(part, rows)) for one in found]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=KINDS)
     parser.add_argument("data", type=Path, help="the labelled folder of public images, unpacked in full")
-    parser.add_argument("out", type=Path, help="where the results, report.html and evaluation.json go")
-    parser.add_argument("--only", nargs="+", metavar="PART", help="photographs, oct, stability, or datasets by name")
-    parser.add_argument("--split", choices=("test", "validation", "train"), default="test")
-    parser.add_argument("--limit", type=int, help="a trial: this many studies of each dataset")
+    parser.add_argument("out", type=Path, help="where the work is kept")
+    parser.add_argument("--split", choices=("test", "validation", "train"), required=True)
+    parser.add_argument("--wet", type=Path, help="the labelled folder of model-labelled wet B-scans")
+    parser.add_argument("--only", nargs="+", metavar="PART", help="`aims` for those with an aim, or parts by name")
+    parser.add_argument("--blind", action="store_true", help="do the work, but show and write no figure")
+    parser.add_argument("--report", action="store_true", help="also write every figure and the worst errors to OUT")
+    parser.add_argument("--limit", type=int, help="a trial: this many random studies of each part")
     parser.add_argument("--models", type=Path, help="a trial: these bundles instead of the shipped ones")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda", "reference"), default="cpu")
     arguments = parser.parse_args()
-    (folder := arguments.out / f"{arguments.split}-{arguments.device}").mkdir(mode=0o700, parents=True, exist_ok=True)
-    with caching(default_folder(), arguments.device) as wrap:
-        models = Models(arguments.models, arguments.device, wrap=wrap)
-        benchmark = Benchmark(read_corpus(arguments.data).select(arguments.split), models, folder, arguments.limit)
-        kinds = {"photographs": benchmark.photographs, "oct": benchmark.oct}
-        parts = [part for name in arguments.only or kinds for part in kinds.get(name, [name])]
-        if unknown := set(parts) - {*benchmark.photographs, *benchmark.oct}:
-            parser.error(f"this split has no dataset {unknown.pop()}")
+    arguments.out = arguments.out.resolve()
+    arguments.out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with caching(arguments.out / "outputs", arguments.device, _CACHE_BYTES) as wrap:
+        benchmark = Benchmark(arguments, Models(arguments.models, arguments.device, wrap=wrap))
+        every = [*benchmark.first, *benchmark.rest]
+        parts = [part for name in arguments.only or every for part in (benchmark.first if name == "aims" else [name])]
+        if unknown := set(parts) - set(every):
+            parser.error(f"there is no part {unknown.pop()}; there are: {', '.join(every)}")
         for part in parts:
             benchmark.measure(part)
+    if not arguments.blind:
+        publish(benchmark, arguments)
 
+
+def publish(benchmark, arguments):
     measured = benchmark.measured()
-    tables = {name: figure_table(lines, measured) for name, lines in TABLES.items()}
-    tables["photograph-stability"] = stability_table(measured.pop(STABILITY, ()))
+    copies = [one for part in stability.PER_DATASET for one in measured.pop(part, ())]
+    tables = Tables(arguments.kind, measured, copies, [*benchmark.points])
     is_trial = arguments.split != "test" or arguments.limit or arguments.models
-    for name, (header, rows) in tables.items():
-        if rows and is_trial:
-            print(markdown(header, rows), end="\n\n")
-        elif rows:
+    for name, (header, rows) in tables.for_the_manual().items():
+        if is_trial:
+            print(f"{name}\n\n{markdown(header, rows)}\n")
+        else:  # even with no rows, so that no figure of older models stays
             write_table("models.md", name, header, rows)
-    if results := [result for name, own in measured.items() if name != USUAL_SPACING for result in own]:
-        Evaluation(arguments.split, 0, Run(models, benchmark.protocol, results), None, None).write(folder)
+    print(markdown(*tables.aims()))
+    for result in (one for own in measured.values() for results in own.values() for one in results if one.failures):
+        print(f"FAILED, and counted as not cleared: {result.case.rows[0].image}: {result.failures[0]}")
+    if arguments.report:
+        point, folder = benchmark.protocol.operating_point, arguments.out / f"{arguments.kind}-{arguments.split}"
+        results = [result for part, own in measured.items() if part != USUAL_SPACING for result in own[point]]
+        folder.mkdir(exist_ok=True)
+        Evaluation(arguments.split, 0, Run(benchmark.models, benchmark.protocol, results)).write(folder)
         print(f"Every figure, and the worst errors: {folder / 'report.html'}")
 
 

@@ -1,7 +1,7 @@
 """How often a changed copy of a photograph keeps its grades and its referral."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 
 import cv2
 import numpy as np
@@ -13,8 +13,9 @@ from amdnode.evaluation.running import analyse
 from amdnode.grading.files import MAIN_SCALES
 from amdnode.support.pictures import read_picture
 
-JPEG = "Saved again as JPEG, quality 75"
-PER_DATASET = 40  # saved as JPEG; a fifth of them get the other changes too
+JPEG, OTHER_CHANGES = "jpeg", "other-changes"
+PER_DATASET = {JPEG: 30, OTHER_CHANGES: 8}
+AS_JPEG = "Saved again as JPEG, quality 75"
 _OTHER_SIDE = {"R": "L", "L": "R"}
 
 
@@ -28,33 +29,38 @@ def _padded(pixels):
     return np.pad(pixels, ((rows // 9, rows // 14), (columns // 5, columns // 7), (0, 0)))
 
 
-def _copies(row, folder, every_change):
-    pixels = read_picture(row.image, colour=True)
-    Image.fromarray(pixels).save(folder / "copy.jpg", quality=75)
-    yield JPEG, {"image": folder / "copy.jpg"}
-    if every_change:
-        for change, copy, side in (
-            ("Halved, or if under 1,000 rows enlarged by half", _resized(pixels), row.eye),
-            ("Padded unevenly with black", _padded(pixels), row.eye),
-            ("Mirrored, with its side swapped", cv2.flip(pixels, 1), _OTHER_SIDE.get(row.eye)),
-        ):
-            Image.fromarray(copy).save(folder / "copy.tif")
-            yield change, {"image": folder / "copy.tif", "eye": side}
+def _mirrored(pixels):
+    return cv2.flip(pixels, 1)
 
 
-def kept(models, protocol, numbered_row):
+_CHANGES = {  # each with the ending of its copies' names
+    JPEG: {AS_JPEG: (np.asarray, "75.jpg")},
+    OTHER_CHANGES: {
+        "Halved, or if under 1,000 rows enlarged by half": (_resized, "resized.bmp"),
+        "Padded unevenly with black": (_padded, "padded.bmp"),
+        "Mirrored, with its side swapped": (_mirrored, "mirrored.bmp"),
+    },
+}
+
+
+def compare(part, folder, models, protocol, detector, row):
     """For each change: its name, the patient, and whether the grades and the referral stayed. Each is a study alone."""
 
     def result(photograph):
-        (answer,) = analyse(LabelledStudy([Case([photograph])]), models, protocol).answers
+        (analysed,) = analyse(LabelledStudy([Case([photograph])]), models, [protocol], detector)
+        if analysed.failures:
+            print(f"FAILED: {photograph.image}: {analysed.failures[0]}")
+        (answer,) = analysed.answers
         return [answer.grades.get(scale) for scale in MAIN_SCALES], answer.referral
 
-    number, row = numbered_row
-    row = row.model_copy(update={"mask": None})
     grades, referral = result(row)
     found = []
-    with TemporaryDirectory() as folder:
-        for change, cells in _copies(row, Path(folder), every_change=number % 5 == 0):
-            new_grades, new_referral = result(row.model_copy(update=cells))
-            found.append((change, row.person, new_grades == grades, new_referral == referral))
+    for name, (change, ending) in _CHANGES[part].items():
+        if not (copy := folder / f"{row.dataset}-{row.image.stem}-{ending}").exists():
+            with NamedTemporaryFile(dir=folder, suffix=copy.suffix, delete=False) as stream:
+                Image.fromarray(change(read_picture(row.image, colour=True))).save(stream, quality=75)
+            Path(stream.name).replace(copy)
+        side = _OTHER_SIDE.get(row.eye) if change is _mirrored else row.eye
+        new_grades, new_referral = result(row.model_copy(update={"image": copy, "eye": side, "mask": None}))
+        found.append((name, row.person, new_grades == grades, new_referral == referral))
     return found

@@ -1,5 +1,6 @@
 """The statistics, against scikit-learn's and SciPy's."""
 
+from functools import partial
 
 import numpy as np
 import pytest
@@ -93,5 +94,5 @@ def test_specificity_at_high_sensitivity_is_read_off_the_roc_curve(seed):
     truth = rng.random(800) < 0.4
     scores = (rng.normal(size=800) + 2 * truth).round(1)
     false_rate, true_rate, _ = roc_curve(truth, scores, drop_intermediate=False)
-    found = value_of(metrics.specificity_at_high_sensitivity, np.column_stack([scores, truth]))
+    found = value_of(partial(metrics.specificity_at, 0.989), np.column_stack([scores, truth]))
     assert found == pytest.approx(1 - false_rate[true_rate >= 0.989].min())

@@ -1,6 +1,5 @@
 """Thresholds refitted to a site's graders."""
 
-
 import pytest
 
 from amdnode.evaluation.thresholds import Sign, propose
