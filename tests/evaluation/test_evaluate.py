@@ -9,7 +9,10 @@ from PIL import Image
 
 from amdnode import pipeline
 from amdnode.domain.revision import Order
-from amdnode.nets.bundle import read_bundles
+from amdnode.evaluation.thresholds import threshold_in_use
+from amdnode.grading.files import shipped_protocol
+from amdnode.nets.bundle import copy_bundle, read_bundles, write_metadata
+from amdnode.nets.metadata import OperatingPoint
 from amdnode.support.pictures import write_png
 from testkit import factory
 from testkit.peers import browser
@@ -62,8 +65,8 @@ def test_an_eye_is_as_sick_as_its_sickest_image(tmp_path):
 
 def test_a_site_gets_a_report_moves_a_threshold_and_compares(tmp_path):
     camera, scans = "<script>alert(1)</script>", shared("data/images/kermany")
-    pictures = {"normal": sorted(scans.glob("NORMAL*"))[:3], "wet": sorted(scans.glob("CNV*"))[:9]}
-    pictures["wet"].append(sorted(scans.glob("NORMAL*"))[3])  # so that one "sick" eye is missed
+    pictures = {"normal": sorted(scans.glob("NORMAL*"))[:10], "wet": sorted(scans.glob("CNV*"))[:9]}
+    pictures["wet"].append(sorted(scans.glob("NORMAL*"))[10])  # so that one "sick" eye is missed
     rows = [
         f"{file},site,{file.stem},test,{diagnosis},{camera if number % 2 else 'b'},{45 + 5 * number},{'FM'[number % 2]}"
         for diagnosis, files in pictures.items()
@@ -75,14 +78,10 @@ def test_a_site_gets_a_report_moves_a_threshold_and_compares(tmp_path):
     before = json.loads((first / "evaluation.json").read_text())
     assert before["datasets"]["site"]["sick_not_referred"]["value"] == 0.1
     counts = {group: own["abstained"]["count"] for group, own in before["subgroups"].items()}
-    assert (counts["OCT, all"], counts["OCT, sex F"], counts["OCT, age under 50"], counts["OCT, camera b"]) == (
-        13,
-        7,
-        2,
-        7,
-    )
-    proposed = {one["sign"]: one["proposed"]["threshold"] for one in before["thresholds"]["signs"]}
-    assert read_bundles(first / "models")["oct-stage"].metadata.calibration["amd"].absent_below == proposed["amd"]
+    assert [counts[f"OCT, {group}"] for group in ("all", "sex F", "age under 50", "camera b")] == [20, 10, 2, 10]
+    proposed = {one["sign"]: one["proposed"] for one in before["thresholds"]["signs"]}
+    assert threshold_in_use(read_bundles(first / "models")["oct-stage"], "amd", shipped_protocol()) == proposed["amd"]
+    assert before["thresholds"]["figures"]["proposed"]["OCT"]["sick_not_referred"]["value"] == 0
 
     amdnode("evaluate", tmp_path, "--models", first / "models", "--against", "shipped", "--out", second, check=True)
     against = json.loads((second / "evaluation.json").read_text())["against"]
@@ -132,3 +131,17 @@ def test_evaluate_gives_what_serving_gives_refusals_included_and_again_from_its_
     assert left["reasons"] == served[1].retinopathy.abstain
     assert beside_damaged["referral"] == "review"
     assert first["confusion"]["site"]["visits"]["retinopathy"]["counts"][-1] == [0, 0, 0, 0, 1]
+
+
+def test_each_operating_point_is_measured_from_one_pass(tmp_path):
+    for name, bundle in read_bundles().items():
+        copy_bundle(bundle, tmp_path / "models" / name)
+    stage = read_bundles()["fundus-stage"].metadata
+    points = {"sensitive": OperatingPoint(absent_below={"referable": 1e-9}, validation={})}
+    write_metadata(tmp_path / "models/fundus-stage", stage.model_copy(update={"operating_points": points}))
+    write_png(tmp_path / "eye.png", factory.fundus("R"))
+    (tmp_path / "photos.csv").write_text("image,dataset,patient,split,eye,dr\neye.png,site,1,test,R,0")
+    shown = amdnode("evaluate", tmp_path, "--models", tmp_path / "models", "--each-point", "--json", check=True).stdout
+    found = json.loads(shown)["operating_points"]
+    referred = {point: own["photographs"]["healthy_referred"]["value"] for point, own in found.items()}
+    assert referred == {"balanced": 0, "sensitive": 1}

@@ -8,7 +8,7 @@ import pytest
 from amdnode.dataset.tables import Box, Corpus, PhotoRow, ScanRow
 from amdnode.domain.evidence import Analysis, Call, Quality, Reading, Score
 from amdnode.domain.images import Kind
-from amdnode.domain.lesions import DRUSEN, Finding, Lesion
+from amdnode.domain.lesions import DRUSEN, SUBRETINAL_FLUID, Finding, Lesion
 from amdnode.domain.referral import Referral
 from amdnode.evaluation import scans
 from amdnode.evaluation.answers import Answer
@@ -17,6 +17,7 @@ from amdnode.evaluation.running import Analysed
 from amdnode.evaluation.scoring import score
 from amdnode.evaluation.summary import confusion
 from amdnode.grading.files import shipped_protocol
+from amdnode.support.pictures import write_png
 
 IMAGE = Path(__file__)  # any file that exists
 
@@ -152,3 +153,15 @@ def test_boxes_score_drusen_by_touch_and_atrophy_by_columns():
     assert list(observed["soft_drusen_boxes_outlined"]) == [1, 2]
     assert list(observed["atrophy_columns_dice"]) == [2 * 5, 20 + 10]
     assert observed["atrophy_auc"] == (0.7, True)
+
+
+def test_a_pool_counts_if_it_is_wide_and_is_found_if_a_quarter_of_it_is_outlined(tmp_path):
+    true, outlines = np.zeros((40, 100), np.uint8), np.zeros((1, 40, 100), np.uint8)
+    true[2:6, :20], true[10:14, :40], true[20:24, :40] = 2, 2, 2
+    outlines[0, 2:6, :20], outlines[0, 10:14, :10], outlines[0, 20:24, :9] = 1, 1, 1
+    write_png(tmp_path / "mask.png", true)
+    row = scan(mask=tmp_path / "mask.png", mask_values="2", column_mm=0.01)
+    reading = Reading(Kind.OCT, None, Quality.USABLE, {}, findings=(Finding(SUBRETINAL_FLUID, 1),))
+    assert list(
+        dict(scans.observe([row], answer(), Analysis(reading, outlines))[1])["subretinal_fluid_pools_found"]
+    ) == [1, 2]
