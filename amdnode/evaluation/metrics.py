@@ -147,7 +147,8 @@ def estimate(statistic: Statistic, observed: Observed, less: Observed | None = N
         return Estimate(value, None, len(observed))
     if statistic is share and not less:
         _, rows, owner = parts[0]
-        return Estimate(value, exact_interval(*(np.bincount(owner, column) for column in rows.T)), len(observed))
+        successes, trials = (np.bincount(owner, column).astype(float) for column in rows.T)
+        return Estimate(value, exact_interval(successes, trials), len(observed))
     rng, even = np.random.default_rng(0), np.full(len(patients), 1 / len(patients))
     resampled = [under(rng.multinomial(len(patients), even, _AT_ONCE) * 1.0) for _ in range(_RESAMPLES // _AT_ONCE)]
     low, high = np.nanpercentile(resampled, (2.5, 97.5))

@@ -59,7 +59,8 @@ class Run:
     @cached_property
     def signs(self) -> dict[str, tuple[Observed, float]]:
         """By a title, the scores and the threshold of each sign that has both sick and healthy eyes."""
-        observed, signs = gather(self.results, by_kind), {}
+        observed = gather(self.results, by_kind)
+        signs: dict[str, tuple[Observed, float]] = {}
         for kind, sources in _PLOTTED.items():
             bundle = self.models.bundles[STAGING_MODELS[kind]]
             for sign, source in sources.items():

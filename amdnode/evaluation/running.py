@@ -54,7 +54,8 @@ def analyse(
     study: LabelledStudy, models: Models, protocols: Sequence[Protocol], detector: Detector = detect_row
 ) -> Iterator[Analysed]:
     """Under each protocol in turn. An image is decoded and searched only once, and no DICOM result object is built."""
-    instances, sources = [], {}
+    instances: list[Instance] = []
+    sources = {}
     for case in study.cases:
         for instance, rows in _wrap(case):
             # Two rows may name one file.

@@ -118,7 +118,7 @@ def _boxes(row: ScanRow, analysis: Analysis | None, frame: int) -> Iterator[Obse
     for box in row.boxes:
         if box.kind == "soft_drusen":
             inside = drawn(analysis, _ELEVATIONS, frame)[box.top : box.bottom + 1, box.left : box.right + 1]
-            yield "soft_drusen_boxes_outlined", (inside.any(), 1)
+            yield "soft_drusen_boxes_outlined", (bool(inside.any()), 1)
     if row.boxes:
         marked = set(np.flatnonzero(drawn(analysis, ("atrophy",), frame).any(axis=0)).tolist())
         true = {column for box in row.boxes if box.kind == "atrophy" for column in range(box.left, box.right + 1)}

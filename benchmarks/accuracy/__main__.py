@@ -1,6 +1,6 @@
 """Measures the pipeline on the public images, and writes the accuracy tables of docs/models.md.
 
-OUT keeps the networks' outputs, the photographs' detections and each part's results, about 4 MB a photograph. So a run
+OUT keeps the networks' outputs, the photographs' detections and each part's results, about 3 MB a photograph. So a run
 can be stopped and started again, and after a change only what it touches is worked out anew. With another split than
 `test`, a limit or other bundles, the tables are only printed.
 """

@@ -36,9 +36,9 @@ def _mirrored(pixels):
 _CHANGES = {  # each with the ending of its copies' names
     JPEG: {AS_JPEG: (np.asarray, "75.jpg")},
     OTHER_CHANGES: {
-        "Halved, or if under 1,000 rows enlarged by half": (_resized, "resized.bmp"),
-        "Padded unevenly with black": (_padded, "padded.bmp"),
-        "Mirrored, with its side swapped": (_mirrored, "mirrored.bmp"),
+        "Halved, or if under 1,000 rows enlarged by half": (_resized, "resized.png"),
+        "Padded unevenly with black": (_padded, "padded.png"),
+        "Mirrored, with its side swapped": (_mirrored, "mirrored.png"),
     },
 }
 
@@ -58,7 +58,7 @@ def compare(part, folder, models, protocol, detector, row):
     for name, (change, ending) in _CHANGES[part].items():
         if not (copy := folder / f"{row.dataset}-{row.image.stem}-{ending}").exists():
             with NamedTemporaryFile(dir=folder, suffix=copy.suffix, delete=False) as stream:
-                Image.fromarray(change(read_picture(row.image, colour=True))).save(stream, quality=75)
+                Image.fromarray(change(read_picture(row.image, colour=True))).save(stream, quality=75, compress_level=1)
             Path(stream.name).replace(copy)
         side = _OTHER_SIDE.get(row.eye) if change is _mirrored else row.eye
         new_grades, new_referral = result(row.model_copy(update={"image": copy, "eye": side, "mask": None}))
