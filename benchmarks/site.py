@@ -46,7 +46,8 @@ def make_site(data, split, folder):
         rows.sort(key=lambda row: getattr(row, "amd", None) not in ("dry", "wet", "unspecified") or rng.random() < 0.4)
         chosen = [row for name, most in _SIZES.items() for row in [r for r in rows if r.dataset == name][: most[index]]]
         for row in chosen:
-            cells = row.model_dump() | _own(row, own_split) | {"mask_values": " ".join(map(str, row.mask_values))}
+            cells = row.model_dump(exclude={"boxes"}) | _own(row, own_split)
+            cells["mask_values"] = " ".join(map(str, row.mask_values))
             tables["photos.csv" if isinstance(row, PhotoRow) else "bscans.csv"].append(cells)
         healthy = [row for row in rows if isinstance(row, PhotoRow) and row.is_normal and row not in chosen]
         for number, row in enumerate(healthy[: _PAINTED[index]]):

@@ -17,6 +17,11 @@ def models():
     return Models()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_cache_in_the_home_folder(tmp_path_factory):
+    os.environ["AMDNODE_CACHE"] = str(tmp_path_factory.mktemp("outputs"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI has every program and the real images, so there a skip is a failure."""
