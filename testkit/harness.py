@@ -3,9 +3,13 @@
 import json
 import os
 import subprocess
+import threading
 import time
+from contextlib import contextmanager
+from dataclasses import replace
 
 import psutil
+from pydicom import uid
 
 from amdnode.config.file import load_config
 from amdnode.demo.pacs import free_port, send
@@ -17,6 +21,7 @@ from amdnode.node.overview import overview
 from amdnode.node.receiving import intake
 from amdnode.report.common import new_uid
 from amdnode.workers.local import Product, Written
+from testkit import factory
 from testkit.factory import item, result
 from testkit.tools import AMDNODE, amdnode, wait_for
 
@@ -58,6 +63,15 @@ def _arguments(pid):
         return psutil.Process(pid).cmdline()
     except psutil.NoSuchProcess:
         return []
+
+
+@contextmanager
+def serving(server):
+    """Runs a socketserver in a thread, and gives its port."""
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    with server:
+        yield server.server_address[1]
+        server.shutdown()
 
 
 class Node:
@@ -127,6 +141,29 @@ class Bench:
         purpose = intake.Purpose.BACKFILL if backfill else intake.Purpose.ROUTED
         intake.store(self.ledger, Instance(path, header), intake.Origin("PACS", purpose=purpose))
 
+    def take(self, *images):
+        """Real DICOM, as the listener would."""
+        for path in factory.save(self.config.data_dir / spool.INCOMING, *images):
+            assert intake.receive(self.ledger, self.config, path, intake.Origin("PACS")).status == 0
+
+    def report(self, *modalities, study="1.1"):
+        """Queues a study's results, which are small DICOM files of these modalities. Gives their UIDs."""
+
+        def analyse(job):
+            written = []
+            for modality in modalities:
+                class_uid = {"SEG": uid.SegmentationStorage, "SR": uid.Comprehensive3DSRStorage}[modality]
+                one = factory.scan(factory.numbered_frames(1, 8, 8), SOPClassUID=class_uid, Modality=modality)
+                written.append(Written(*factory.save(job.out, one), modality, class_uid, one.SOPInstanceUID, new_uid()))
+            uids[:] = [one.uid for one in written]
+            return replace(self.analyse(replace(job, order=replace(job.order, kinds=frozenset()))), objects=written)
+
+        uids = []
+        if not any(row["study"] == study for row in self.status()["queue"]):
+            self.receive(study, f"{study}.1")
+        self.work(analyse)
+        return uids
+
     def analyse(self, job):
         """Stands in for a worker: each file's text is its UID and its digest."""
         self.jobs.append(job)
@@ -137,13 +174,13 @@ class Bench:
         summary = result(self.referral, revision=earlier.revision + 1 if earlier else 1)
         return Product(summary, reports, digests, self.visits.get(min(digests)))
 
-    def work(self):
+    def work(self, analyse=None):
         """Until nothing is left to analyse."""
         for _ in range(100):
             if not self.status()["waiting"]:
                 return
             self.now += 31
-            self.dispatcher.analyse_next(self.analyse)
+            self.dispatcher.analyse_next(analyse or self.analyse)
         raise AssertionError("the analyses never end")
 
     def files(self, folder):

@@ -9,13 +9,19 @@ from pydantic import (
     field_validator,
 )
 
-from amdnode.config.fields import ClientTls, Kinds, Name, Peer, Place, Section, is_loopback
-from amdnode.domain.revision import USUAL_KINDS
+from amdnode.config.fields import ClientTls, Host, Kinds, Name, Peer, Place, Port, Section, is_loopback
+from amdnode.domain.revision import KIND_OF_MODALITY, USUAL_KINDS, ResultKind
 
 
-class Destination(Peer):
-    name: str = ""
+class _TakesDicom(Section):
     results: Kinds = USUAL_KINDS
+
+    def takes(self, modality: str, *, signed: bool) -> bool:
+        return KIND_OF_MODALITY[modality] in self.results
+
+
+class Destination(Peer, _TakesDicom):
+    name: str = ""
     commitment: StrictBool = False
 
     @property
@@ -47,8 +53,40 @@ class HttpDestination(Section):
         return url.rstrip("/").removesuffix("/studies")
 
 
-class WebDestination(HttpDestination):
-    results: Kinds = USUAL_KINDS
+class WebDestination(HttpDestination, _TakesDicom):
+    pass
 
 
-Recipient: TypeAlias = Destination | WebDestination
+class RecordSystem(Section):
+    name: Name
+    signed_only: StrictBool = False
+    pdf: StrictBool = True
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    @property
+    def results(self) -> frozenset[ResultKind]:
+        """What its messages are made from."""
+        return frozenset({"sr", "pdf"} if self.pdf else {"sr"})
+
+    def takes(self, modality: str, *, signed: bool) -> bool:
+        return modality == "SR" and (signed or not self.signed_only)
+
+
+class Hl7Destination(RecordSystem):
+    host: Host
+    port: Port
+    tls: ClientTls | None = None
+    pdf: StrictBool = False
+    receiving_application: str = ""
+    receiving_facility: str = ""
+    assigning_authority: str = ""
+
+
+class FhirDestination(HttpDestination, RecordSystem):
+    patient_system: Annotated[str, Field(pattern=r"^[a-z]+:\S+$")] | None = None
+
+
+Recipient: TypeAlias = Destination | WebDestination | Hl7Destination | FhirDestination

@@ -12,7 +12,7 @@ from amdnode.config.settings import Config
 from amdnode.support.errors import UserError
 from amdnode.support.toml_file import key_path, read_toml, wrong_value
 
-_LISTS = ("senders", "destinations", "web_destinations", "users")
+_LISTS = ("senders", "destinations", "web_destinations", "hl7_destinations", "fhir_destinations", "users")
 
 
 def load_config(path: Path) -> Config:

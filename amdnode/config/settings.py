@@ -14,9 +14,8 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from amdnode.config.console import Console, Graders
-from amdnode.config.destinations import Destination, Recipient, WebDestination
+from amdnode.config.destinations import Destination, FhirDestination, Hl7Destination, Recipient, WebDestination
 from amdnode.config.fields import AeTitle, Host, Peer, Place, Port, Section, Sender, Tls, is_loopback, lower_case
-from amdnode.domain.revision import KIND_OF_MODALITY
 from amdnode.nets.device import Device
 
 
@@ -69,20 +68,23 @@ class Config(Section):
     archive: Archive | None = None
     senders: Annotated[list[Sender], Field(min_length=1)]
     web_destinations: list[WebDestination] = []
+    hl7_destinations: list[Hl7Destination] = []
+    fhir_destinations: list[FhirDestination] = []
     destinations: Annotated[list[Destination], Field(validate_default=True)] = []
 
     @property
     def recipients(self) -> list[Recipient]:
-        return [*self.destinations, *self.web_destinations]
+        return [*self.destinations, *self.web_destinations, *self.hl7_destinations, *self.fhir_destinations]
 
-    def recipients_of(self, modality: str) -> list[str]:
-        return [one.key for one in self.recipients if KIND_OF_MODALITY[modality] in one.results]
+    def recipients_of(self, modality: str, *, signed: bool = False) -> list[str]:
+        return [one.key for one in self.recipients if one.takes(modality, signed=signed)]
 
     @field_validator("destinations")
     @classmethod
     def _distinct(cls, destinations: list[Destination], info: ValidationInfo) -> list[Destination]:
-        keys = [one.key for one in (*destinations, *info.data.get("web_destinations", ()))]
-        if not keys and not info.data.get("shadow") and "web_destinations" in info.data:
+        others = [info.data.get(f"{kind}_destinations") for kind in ("web", "hl7", "fhir")]  # None if it is invalid
+        keys = [one.key for listed in (destinations, *others) for one in listed or ()]
+        if not keys and not info.data.get("shadow") and None not in others:
             raise PydanticCustomError("too_short", "")
         if len(set(keys)) < len(keys):
             raise ValueError('two destinations share an AE title or name; give each a different name = "..."')

@@ -16,7 +16,7 @@ from amdnode.node.tls import client_context
 from amdnode.support.errors import UserError
 
 SILENCE_SECONDS = 60
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
 _PDU_BYTES = 1 << 18
 _config.LOG_HANDLER_LEVEL = "none"
 
@@ -29,7 +29,7 @@ def application_entity(title: str) -> AE:
     entity = AE(title)
     entity.implementation_version_name = f"AMDNODE_{__version__}"
     entity.maximum_pdu_size = _PDU_BYTES
-    entity.connection_timeout = entity.acse_timeout = _CONNECT_SECONDS
+    entity.connection_timeout = entity.acse_timeout = CONNECT_SECONDS
     entity.network_timeout = entity.dimse_timeout = SILENCE_SECONDS
     return entity
 

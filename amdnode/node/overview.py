@@ -90,7 +90,7 @@ def retry(ledger: Ledger, config: Config, study_uid: str | None, who: str = "amd
         for study in studies:
             _reanalyse(study, now)
         for result in filter(lambda result: result.file, results):
-            configured = set(config.recipients_of(result.modality))
+            configured = set(config.recipients_of(result.modality, signed=bool(result.signed)))
             result.deliveries = [
                 one
                 for one in result.deliveries
@@ -152,7 +152,9 @@ def _current_results(study: Study, config: Config, destination: str) -> list[Res
     results = [result for revision in study.revisions[-1:] for result in revision.results]
     versions = {result.modality: result.signed for result in results}
     current = [result for result in results if result.signed == versions[result.modality]]
-    return [result for result in current if destination in config.recipients_of(result.modality)]
+    return [
+        result for result in current if destination in config.recipients_of(result.modality, signed=bool(result.signed))
+    ]
 
 
 def _named(session: Session, study_uid: str) -> Study:

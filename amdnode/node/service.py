@@ -128,7 +128,7 @@ class Service:
     def _delivering(self, config: Config) -> Iterator[None]:
         tasks = []
         for destination in () if config.shadow else config.recipients:
-            outbox = Outbox(self.ledger, config.listener.ae_title, destination)
+            outbox = Outbox(self.ledger, config.listener.ae_title, destination, lambda: self.protocol)
             name = f"delivery to {destination.key}"
             tasks.append(PeriodicTask(name, outbox.deliver_due, _TICK_SECONDS, _PATIENCE_SECONDS, waits_for_peer=True))
             outbox.on_progress = tasks[-1].beat

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pynetdicom.status import code_to_category
 
 from amdnode.node.ledger.schema.deliveries import Result
+
+if TYPE_CHECKING:
+    from amdnode.report.record import Record
 
 
 class Verdict(Enum):
@@ -24,8 +27,15 @@ class Answer:
     problem: str | None = None
 
 
+@dataclass(frozen=True)
+class Parcel:
+    path: Path
+    result: Result
+    record: "Record | None" = None  # for a record system
+
+
 ACCEPTED = Answer(Verdict.ACCEPTED)
-Send: TypeAlias = Callable[[Path, Result], Answer | None]  # None if the connection had already closed
+Send: TypeAlias = Callable[[Parcel], Answer | None]  # None if the connection had already closed
 _ALREADY_THERE = 0x0111
 _FAILURES = (
     (range(0xA700, 0xA800), Verdict.UNAVAILABLE, "out of resources"),

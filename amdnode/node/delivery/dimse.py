@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from pydicom import uid
 from pynetdicom.association import Association
@@ -13,7 +12,6 @@ from pynetdicom.sop_class import StorageCommitmentPushModel  # type: ignore[attr
 from amdnode.config.destinations import Destination
 from amdnode.node.delivery import answers
 from amdnode.node.delivery.answers import Answer, Verdict
-from amdnode.node.ledger.schema.deliveries import Result
 from amdnode.node.network import Unreachable, accepted_classes, associate, require_classes
 
 _SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
@@ -52,12 +50,13 @@ class DimseTransport:
         return require_classes(self._title, self._destination, self._wanted | commitment)
 
 
-def _store(association: Association, path: Path, result: Result) -> Answer | None:
+def _store(association: Association, parcel: answers.Parcel) -> Answer | None:
+    result = parcel.result
     if result.class_uid not in accepted_classes(association):
         return Answer(Verdict.REFUSED, f"the destination does not accept {result.modality}")
     if not association.is_established:
         return None
-    if (status := association.send_c_store(path).get("Status")) is None:
+    if (status := association.send_c_store(parcel.path).get("Status")) is None:
         association.abort()
         return Answer(Verdict.FAILED, "the destination broke off without an answer")
     return answers.of_status(status)

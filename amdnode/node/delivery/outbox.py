@@ -2,14 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import structlog
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session, contains_eager
 
-from amdnode.config.destinations import Destination, Recipient
-from amdnode.node.delivery import commitment, lost
-from amdnode.node.delivery.answers import Answer, Send, Verdict
+from amdnode.config.destinations import Destination, Recipient, RecordSystem
+from amdnode.grading.files import shipped_protocol
+from amdnode.grading.protocol import Protocol
+from amdnode.node.delivery import commitment, lost, records
+from amdnode.node.delivery.answers import Answer, Parcel, Send, Verdict
 from amdnode.node.delivery.transports import transport_to
 from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery, DestinationState, Result
@@ -24,6 +27,7 @@ MOST_STRIKES = 5
 HOURLY_TRIES = 24  # after a refusal that was only inferred
 _HOUR = 3600
 _BATCH, _COMPARED = 50, 5
+_NO_PATIENT = Answer(Verdict.REFUSED, "the study has no Patient ID to file it under; correct it and send it again")
 
 
 class Outbox:
@@ -34,7 +38,10 @@ class Outbox:
     destination shows that it is out of order.
     """
 
-    def __init__(self, ledger: Ledger, title: str, destination: Recipient) -> None:
+    def __init__(
+        self, ledger: Ledger, title: str, destination: Recipient, protocol: Callable[[], Protocol] = shipped_protocol
+    ) -> None:
+        self._protocol = protocol
         self._ledger, self._title, self._destination = ledger, title, destination
         self._transport = transport_to(destination, title)
         self._outages, self._retry_at = 0, 0.0
@@ -99,14 +106,26 @@ class Outbox:
             lost.rebuild(self._ledger, delivery.result)
             return True
         try:
-            answer = send(path, delivery.result)
-        except Unreachable:
+            if not (parcel := self._parcel(path, delivery)):
+                return True
+            answer = _NO_PATIENT if parcel.record and not parcel.record.subject.id else send(parcel)
+        except (Unreachable, UserError):
             raise
         except Exception as error:  # noqa: BLE001 - one object must not hold up the queue behind it
             answer = Answer(Verdict.FAILED, f"the stored result could not be sent: {describe(error)}")
         if answer:
             self._record(delivery, answer)
         return bool(answer)
+
+    def _parcel(self, path: Path, delivery: Delivery) -> Parcel | None:
+        """None if there is no longer anything to send."""
+        if not isinstance(self._destination, RecordSystem):
+            return Parcel(path, delivery.result)
+        if record := records.read(self._ledger, delivery.result, self._destination, self._protocol()):
+            return Parcel(path, delivery.result, record)
+        with self._ledger.writing() as session:
+            session.execute(delete(Delivery).filter_by(id=delivery.id, result_id=delivery.result_id))
+        return None
 
     def _record(self, sent: Delivery, answer: Answer) -> None:
         with self._ledger.writing() as session:

@@ -37,7 +37,7 @@ def enqueue(
         )
         revision.results.append(result)
         if not config.shadow and not revision.study.backfill:
-            for key in config.recipients_of(written.modality):
+            for key in config.recipients_of(written.modality, signed=bool(signed)):
                 queue(session, result, key, now)
 
 

@@ -1,63 +1,74 @@
-"""Sends results by DICOMweb STOW-RS.
+"""Sends results by DICOMweb STOW-RS."""
 
-dicomweb-client is not used here: it follows redirects, and takes a reply whose media type names a charset for an
-empty one, so that it cannot tell a stored object from a failed one.
-"""
-
-import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import requests
-from pydicom import Dataset
+from dicomweb_client import DICOMwebClient
+from pydicom import Dataset, dcmread
 
 from amdnode.config.destinations import WebDestination
 from amdnode.ingest.header import items, numbers, text
 from amdnode.node.delivery import answers, http
-from amdnode.node.ledger.schema.deliveries import Result
 
 _JSON = "application/dicom+json"
 _PROCESSING_FAILURE = 0x0110
+_MALFORMED = (ValueError, LookupError, AttributeError, TypeError, ParseError)
 
 
 class StowTransport:
     def __init__(self, destination: WebDestination) -> None:
-        self._destination, self._url = destination, f"{destination.url}/studies"
+        self._destination = destination
 
     @contextmanager
     def open(self) -> Iterator[answers.Send]:
-        with http.open_session(self._destination, _JSON) as session:
+        with http.Session(self._destination, _JSON) as session:
             yield partial(self._send, session)
 
     def probe(self) -> None:
         """A search for a study that cannot exist. A server that only stores may answer 403, 404 or 405 to it."""
-        with http.open_session(self._destination, _JSON) as session:
-            http.request(session, "GET", self._url, (401,), params={"StudyInstanceUID": "2.25.0"})
+        with http.Session(self._destination, _JSON, fatal=(401,)) as session:
+            session.get(f"{self._destination.url}/studies", params={"StudyInstanceUID": "2.25.0"})
 
     def check(self) -> str:
         """An empty store request shows that the path and the credentials are right, and stores nothing."""
-        with http.open_session(self._destination, _JSON) as session:
-            reply = self._post(session, None)
-        return f"{self._destination.url} answers (HTTP {reply.status_code} to an empty request)"
+        with http.Session(self._destination, _JSON) as session:
+            status, _ = self._store(session, [])
+        return f"{self._destination.url} answers (HTTP {status} to an empty request)"
 
-    def _send(self, session: requests.Session, path: Path, result: Result) -> answers.Answer:
-        reply, told = self._post(session, path.read_bytes()), Dataset()
-        with suppress(ValueError, LookupError, AttributeError, TypeError):
-            told = Dataset.from_json(reply.json())
+    def _send(self, session: http.Session, parcel: answers.Parcel) -> answers.Answer:
+        status, told = self._store(session, [dcmread(parcel.path)])
         # The request held one object, so any failure is that object's.
         for failure in (*items(told, "FailedSOPSequence"), *items(told, "OtherFailuresSequence")):
             (reason,) = numbers(failure, "FailureReason", 1) or (_PROCESSING_FAILURE,)
             return answers.of_failure(int(reason))
         stored = [text(item, "ReferencedSOPInstanceUID") for item in items(told, "ReferencedSOPSequence")]
-        if reply.ok and result.uid in stored:  # a web page that answers 200 to anything has stored nothing
+        if status < 300 and parcel.result.uid in stored:  # a web page that answers 200 to anything has stored nothing
             return answers.ACCEPTED
-        return answers.of_http_status(reply.status_code)
+        return answers.of_http_status(status)
 
-    def _post(self, session: requests.Session, content: bytes | None) -> requests.Response:
-        boundary = secrets.token_hex(16)
-        start = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
-        body = (start + content + b"\r\n" if content else b"") + f"--{boundary}--\r\n".encode()
-        headers = {"Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}'}
-        return http.request(session, "POST", self._url, data=body, headers=headers)
+    def _store(self, session: http.Session, objects: list[Dataset]) -> tuple[int, Dataset]:
+        """The HTTP status, and the reply's data set, which is empty if there is none."""
+        replies = []
+
+        def note(reply: requests.Response, **_: Any) -> None:
+            """The client reads a reply only if its media type has no parameters."""
+            reply.headers["Content-Type"] = reply.headers.get("Content-Type", "").split(";")[0].strip().lower()
+            replies.append(reply)
+
+        client = DICOMwebClient(self._destination.url, session, callback=note, chunk_size=sys.maxsize)
+        client.set_http_retry_params(retry=False, retriable_error_codes=())  # the outbox decides when to try again
+        told = Dataset()
+        try:
+            told = client.store_instances(objects)
+        except requests.HTTPError:
+            with suppress(*_MALFORMED):
+                told = Dataset.from_json(replies[-1].json())
+        except _MALFORMED:
+            if not replies:
+                raise
+        return replies[-1].status_code, told

@@ -3,9 +3,11 @@
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from amdnode.config.destinations import Destination, Recipient, WebDestination
+from amdnode.config.destinations import Destination, FhirDestination, Hl7Destination, Recipient, WebDestination
 from amdnode.node.delivery.answers import Send
 from amdnode.node.delivery.dimse import DimseTransport
+from amdnode.node.delivery.fhir import FhirTransport
+from amdnode.node.delivery.mllp import MllpTransport
 from amdnode.node.delivery.stow import StowTransport
 
 
@@ -28,3 +30,7 @@ def transport_to(destination: Recipient, title: str) -> Transport:
             return DimseTransport(title, destination)
         case WebDestination():
             return StowTransport(destination)
+        case Hl7Destination():
+            return MllpTransport(title, destination)
+        case FhirDestination():
+            return FhirTransport(destination)

@@ -1,17 +1,17 @@
 """Delivery to a real DICOM peer that is down, out of order or choosy."""
 
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from pydicom import uid
 
-from amdnode.demo.pacs import Pacs
-from amdnode.node.analysis.dispatch import Dispatcher
+from amdnode.demo.pacs import Pacs, free_port
 from amdnode.node.delivery.outbox import MOST_STRIKES, Outbox
-from amdnode.node.overview import retry
-from amdnode.report.common import new_uid
-from amdnode.workers.local import Product, Written
-from testkit import factory
+from amdnode.node.ledger.retention import purge
+from amdnode.node.ledger.schema.studies import Study
+from amdnode.node.overview import deliveries_of, retry, send_again
+from testkit.harness import Bench, peer
 from testkit.tools import amdnode
 
 
@@ -34,16 +34,7 @@ class Moody(Pacs):
 @pytest.fixture
 def results(bench):
     """The UIDs of a SEG and an SR that wait in the outbox."""
-    written = []
-    for modality, class_uid in (("SEG", uid.SegmentationStorage), ("SR", uid.Comprehensive3DSRStorage)):
-        result = factory.scan(factory.numbered_frames(1, 8, 8), SOPClassUID=class_uid, Modality=modality)
-        (path,) = factory.save(bench.config.data_dir / "results", result)
-        written.append(Written(path, modality, class_uid, result.SOPInstanceUID, new_uid()))
-    dispatcher = Dispatcher(bench.config, bench.ledger, list)
-    bench.receive()
-    bench.now += 31
-    dispatcher.analyse_next(lambda _: Product(factory.result(), written, {"1": "x"}))
-    return [entry.uid for entry in written]
+    return bench.report("SEG", "SR")
 
 
 @pytest.fixture
@@ -78,6 +69,84 @@ def test_a_destination_that_fails_everything_is_waited_for_with_the_same_uids(be
         pacs.statuses = {}
         assert run_for(40)["sent"] == 2
     assert set(pacs.attempts) == set(results)
+
+
+class Cramped(Pacs):
+    """Fails everything while it has no room."""
+
+    room, status = 0, 0xA700
+
+    def on_store(self, event):
+        self.room -= 1
+        return super().on_store(event) if self.room >= 0 else self.status
+
+
+@pytest.mark.parametrize("status", [0xA700, 0xC000, 0x0110])
+def test_a_pacs_that_is_full_takes_one_object_and_is_full_again_gets_them_all_in_the_end(bench, run_for, status):
+    sent = {one for study in "12" for one in bench.report("SEG", "SR", study=study)}
+    with closing(Cramped(bench.pacs_port)) as pacs:
+        pacs.status = status
+        run_for(60, step=30)
+        pacs.room = 1
+        assert (run_for(300, step=30)["pending"], len(bench.status()["problems"])) == (3, 1)
+        pacs.room = 99
+        assert (run_for(60, step=30)["sent"], bench.status()["problems"]) == (4, [])
+    assert {one.SOPInstanceUID for one in pacs.received} == sent
+
+
+def test_an_idle_destination_is_probed_and_its_fault_clears_when_it_is_mended(bench, run_for):
+    assert "does not answer" in run_for(10)["problem"]
+    with closing(Pacs(bench.pacs_port, [uid.CTImageStorage])):
+        assert "accepts none" in run_for(30)["problem"]
+    with closing(Pacs(bench.pacs_port)):
+        assert (run_for(30)["problem"], bench.status()["problems"]) == (None, [])
+
+
+def test_a_destination_that_refuses_everything_is_not_up(bench, results, run_for):
+    with closing(Moody(bench.pacs_port, SEG=0xA900, SR=0xA900)):
+        assert run_for(120)["refused"] == 2
+        assert ["A900" in problem for problem in bench.status()["problems"]] == [True]
+
+
+def test_a_clock_that_steps_back_does_not_stall_a_retry(bench, results, run_for):
+    with closing(Moody(bench.pacs_port, SEG=0xA700, SR=0xA700)) as pacs:
+        run_for(30)
+        bench.now, pacs.statuses = bench.now - 3600, {}
+        assert run_for(10)["sent"] == 2
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])])
+def test_a_lost_or_damaged_result_is_built_again(bench, results, run_for, harm):
+    for path in bench.files("results"):
+        harm(path)
+    with closing(Pacs(bench.pacs_port)) as pacs:
+        assert (run_for(10)["pending"], bench.status()["waiting"]) == (2, 1)
+        rebuilt = bench.report("SEG", "SR")
+        assert (run_for(10)["pending"], [one.SOPInstanceUID for one in pacs.received]) == (0, rebuilt)
+
+
+def test_a_refused_result_holds_no_image_past_keep_days_and_goes_itself_after_a_month(bench, results, run_for):
+    with closing(Moody(bench.pacs_port, SEG=0xA900)):
+        run_for(10)
+    for days, kept in ((2, 1), (30, 0)):
+        bench.now += days * 86400
+        purge(bench.ledger, 1)
+        assert (len(bench.files("spool")), len(bench.files("results"))) == (0, kept)
+
+
+def test_a_study_is_sent_again_to_one_destination_alone(tmp_path):
+    def states():
+        with bench.ledger.reading() as session:
+            return [(row.destination, row.state) for row in deliveries_of(session, bench.config, session.get(Study, 1))]
+
+    port = free_port()
+    with closing(Bench(tmp_path, destinations=[peer(port, name=name) for name in "ab"])) as bench, closing(Pacs(port)):
+        bench.report("SR")
+        for destination in bench.config.destinations:
+            Outbox(bench.ledger, "AMDNODE", destination).deliver_due()
+        assert states() == [("a", "sent"), ("b", "sent")]
+        assert send_again(bench.ledger, bench.config, "1.1", "b", "someone") == 1
+        assert states() == [("a", "sent"), ("b", "pending")]
 
 
 def test_retries_back_off(bench, results, run_for):
