@@ -91,6 +91,7 @@ def test_dcmtk_can_echo_and_store(node, study, reports, tmp_path):
 def test_only_configured_senders_are_admitted(node, calling, called):
     with pytest.raises(Unreachable, match="rejected"):
         send([factory.photograph()], node.port, called, calling)
+    wait_for(lambda: (calling, "127.0.0.1") in [(row["ae_title"], row["host"]) for row in node.status()["rejections"]])
 
 
 def test_every_class_is_accepted_in_every_transfer_syntax(node):
@@ -106,6 +107,13 @@ def test_a_sender_is_not_made_to_compress_or_decompress(node):
         association = connect(node, build_context(GRADED_CLASSES[0], offer))
         association.release()
         assert association.accepted_contexts[0].transfer_syntax == offer[:1]
+
+
+def test_each_presentation_context_gets_its_own_first_choice(node):
+    offers = [[uid.ImplicitVRLittleEndian], [uid.JPEGBaseline8Bit, uid.ImplicitVRLittleEndian]]
+    association = connect(node, *(build_context(GRADED_CLASSES[0], offer) for offer in offers))
+    association.release()
+    assert [one.transfer_syntax for one in association.accepted_contexts[:2]] == [offer[:1] for offer in offers]
 
 
 def test_a_photograph_then_a_volume_slower_than_the_quiet_time_give_one_result(node, study, reports):

@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 from pynetdicom import evt
@@ -17,8 +18,9 @@ from amdnode.config.fields import Peer
 from amdnode.demo.pacs import Pacs, free_port, send
 from amdnode.node.network import Unreachable, associate
 from amdnode.node.periodic import PeriodicTask
+from amdnode.node.service import Service
 from testkit import factory
-from testkit.harness import Node, children, workers
+from testkit.harness import Node, children, peer, workers
 from testkit.peers import http
 from testkit.tools import ROOT, program, run, wait_for
 
@@ -67,7 +69,9 @@ def test_it_tells_systemd_reloads_only_a_good_config_and_drains(tmp_path):
                 reload(bad)
                 assert send([factory.line(SOPClassUID="1.2.840.10008.5.1.4.1.1.2", Modality="CT")], node.port) == [0]
             assert len(node.events("reload failed; the old config stays")) == 3
+            assert "the last reload failed" in http.get(f"{node.url}/healthz").text
             reload(good.replace("CAMERA", "SCANNER").replace(f"port = {node.port}", f"port = {moved}"))
+            assert http.get(f"{node.url}/healthz").ok
             with pytest.raises(Unreachable, match="rejected"):
                 send([factory.line()], moved, calling="CAMERA")
 
@@ -77,6 +81,28 @@ def test_it_tells_systemd_reloads_only_a_good_config_and_drains(tmp_path):
             association.bind(evt.EVT_PDU_SENT, stop_halfway)
             assert association.send_c_store(volume).Status == 0
             assert node.process.wait(60) == 0
+
+
+def test_health_shows_an_outage_and_a_lack_of_slots_and_a_lost_ledger_but_none_of_them_is_a_reason_to_restart(bench):
+    def shown(words):
+        return wait_for(lambda: any(words in trouble for trouble in service.troubles()), 30)
+
+    config = bench.config.model_copy(update={"console": bench.config.console.model_copy(update={"enabled": False})})
+    service, address = Service(config, bench.ledger, None), Peer(**peer(config.listener.port, ae_title="AMDNODE"))
+    with patch("amdnode.node.receiving.listener.MOST_ASSOCIATIONS", 1), patch("amdnode.node.service.Worker"):
+        service.apply(config)
+    try:
+        assert shown("destination PACS")
+        first = associate("PACS", address, [])
+        with pytest.raises(Unreachable, match="rejected"):
+            associate("PACS", address, [])
+        first.release()
+        assert shown("too many associations")
+        (config.data_dir / "ledger.sqlite").unlink()
+        assert shown("is missing")
+        assert service.faults() == []
+    finally:
+        service.drain()
 
 
 def test_an_analysis_in_hand_is_finished_and_delivered_before_it_stops(tmp_path):

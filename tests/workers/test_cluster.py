@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from distributed import Client, Security
@@ -50,13 +51,11 @@ def test_a_study_survives_its_workers_death_and_a_worker_with_other_models_is_re
         )
         node.send(factory.scan())
         (busy,) = wait_for(lambda: [worker for worker, tasks in client.processing().items() if tasks])
-        wait_for(lambda: list(scratch.rglob("*.dcm")))
+        held = Path(f"/proc/{fit[names[busy]].pid}/fd")
+        wait_for(lambda: any(os.path.realpath(link).endswith("(deleted)") for link in held.iterdir()), 60)
         fit[names[busy]].kill()
         assert [row["referral"] for row in node.settle()["results"]] == ["routine"]
         assert [result.Modality for result in pacs.received] == ["SEG", "SR", "DOC"]
         assert [names[event["worker"]] for event in node.events("worker refused")] == ["stranger"]
-        assert list(scratch.rglob("*.dcm"))
-        start("worker", *options, "successor", TMPDIR=str(scratch))
-        client.wait_for_workers(3, 90)
-        assert not list(scratch.rglob("*.dcm"))
+        assert not [path for path in scratch.rglob("*") if path.is_file() and b"Zyxwv" in path.read_bytes()]
     assert "Zyxwv" not in (tmp_path / "dask.log").read_text()

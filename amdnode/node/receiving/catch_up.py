@@ -65,6 +65,6 @@ class CatchUp:
 
     def _is_complete(self, study: pull.Found) -> bool:
         """If the archive does not count its instances, the study is fetched again, which yields nothing new."""
-        held = select(func.count(StoredInstance.id)).join(Study).filter_by(uid=study.uid, backfill=False)
+        held = select(func.count(StoredInstance.id)).join(Study).where(Study.uid == study.uid, ~Study.backfill)
         with self._ledger.reading() as session:
             return study.instances is not None and (session.scalar(held) or 0) >= study.instances

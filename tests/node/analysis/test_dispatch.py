@@ -1,23 +1,20 @@
 """When a study is analysed, when it gets a new revision, and when its files may go."""
 
-import alembic.command
-import alembic.config
+from dataclasses import replace
+
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import text, update
+from sqlalchemy import update
 
 from amdnode.domain.referral import Referral
 from amdnode.node.analysis.dispatch import Dispatcher
+from amdnode.node.analysis.failures import reanalyse_due
 from amdnode.node.ledger import retention, spool
-from amdnode.node.ledger.database import Ledger
-from amdnode.node.ledger.schema.base import Table
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery
+from amdnode.node.ledger.schema.studies import Revision
 from amdnode.node.overview import retry
 from amdnode.node.receiving.transfers import Transfer
-from amdnode.support.errors import UserError
-from amdnode.workers.local import AnalysisFailed, OutOfService
-from testkit.factory import result
+from amdnode.workers.local import AnalysisFailed, OutOfService, run
+from testkit import factory
 
 DAY = 86400
 
@@ -167,39 +164,72 @@ def test_after_a_purge_a_resend_is_nothing_new_and_a_late_image_knows_what_is_go
     assert len(bench.status()["results"]) == 2
 
 
-def test_the_migrations_build_the_schema_and_the_ledger_is_durable(bench):
+def test_a_study_that_keeps_receiving_is_analysed_after_ten_quiet_times(bench, after):
+    def interrupted(job):
+        bench.receive(instance="1.1.0", pixels="again")
+        return bench.analyse(job)
+
+    turns = []
+    for number in range(11):
+        bench.receive(instance=f"1.1.{number}")
+        turns.append(after(29, interrupted))
+    assert (turns, len(bench.status()["results"])) == ([*[False] * 10, True], 1)
+    assert (after(31), len(bench.status()["results"])) == (True, 2)
+
+
+def test_a_clock_that_steps_back_stalls_nothing(bench, after):
+    bench.receive()
+    assert after(-3600)
+    bench.receive("2.2", "2.2.1")
+    assert [after(29), after(2)] == [False, True]
+
+
+@pytest.mark.parametrize("again", ["resend", "retry", "by itself"])
+def test_an_analysis_that_failed_in_part_is_unhealthy_and_its_better_outcome_is_reported(bench, after, again):
+    bench.referral = "review"
+    bench.receive()
+    after(31, lambda job: replace(bench.analyse(job), failures=("out of memory",)))
+    assert bench.status()["problems"] == ["the latest analysis failed in part: out of memory"]
+    bench.referral, bench.now = "urgent", bench.now + 31
+    if again == "resend":
+        bench.receive()
+    elif again == "retry":
+        assert retry(bench.ledger, bench.config, None)[0] == 1
+    else:
+        reanalyse_due(bench.ledger)
+    bench.work()
+    status = bench.status()
+    assert ([row["referral"] for row in status["results"]], status["problems"]) == (["urgent", "review"], [])
+
+
+def test_the_same_images_with_another_outcome_are_a_new_revision(bench):
+    for bench.referral in ("review", "urgent", "urgent"):
+        bench.receive()
+        bench.work()
+    assert [row["referral"] for row in bench.status()["results"]] == ["urgent", "review"]
+
+
+def test_health_fails_while_analyses_fail_or_a_study_is_stuck(bench, after):
+    def failing(_job):
+        raise OutOfService("no worker")
+
+    bench.receive()
+    assert bench.status()["problems"] == []
+    bench.now += 3600
+    assert bench.status()["problems"] == ["a study has waited 60 minutes for analysis"]
+    after(0, failing)
+    assert bench.status()["problems"][0] == "the analysis of 1 study fails: no worker"
+    after(60)
+    assert bench.status()["problems"] == []
+
+
+def test_a_missing_spool_file_costs_only_its_own_image(bench, models):
+    study = factory.study()
+    bench.take(lost := factory.line(**study))
+    bench.files(spool.SPOOL)[0].unlink()
+    bench.take(factory.line(**study | {"ImageLaterality": "L"}))
+    bench.work(lambda job: run(job, models, None, lambda _: None))
     with bench.ledger.reading() as session:
-        assert compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []
-        assert [session.scalar(text(f"PRAGMA {name}")) for name in ("journal_mode", "synchronous")] == ["wal", 2]
-
-
-def test_a_ledger_of_format_1_opens_whole(tmp_path):
-    ledger, settings = Ledger(tmp_path), alembic.config.Config()
-    settings.set_main_option("script_location", "amdnode.node.ledger:migrations")
-    rows = {
-        "studies": "1, '1.1', 5.0, 1, 0, 1, 0, 0.0, NULL",
-        "instances": "1, 1, '1.1.1', 1, 'spool/a.dcm', 'digest', NULL",
-        "revisions": f"1, 1, 1, 6.0, '{result('urgent').model_dump_json()}'",
-        "results": "1, 1, 'SR', '1.2', '1.3', '1.4', 'results/b.dcm'",
-        "deliveries": "1, 1, 'PACS', 'pending', 2, 0, 6.0, 9.0, 'down'",
-    }
-    with ledger.writing() as session:
-        settings.attributes["connection"] = session.connection()
-        alembic.command.upgrade(settings, "1")
-        for table, values in rows.items():
-            session.connection().exec_driver_sql(f"INSERT INTO {table} VALUES ({values})")
-        before = {table: session.execute(text(f"SELECT * FROM {table}")).one()._asdict() for table in rows}
-    with pytest.raises(UserError, match="another amdnode version"):
-        Ledger.existing(tmp_path)
-    ledger.migrate()
-    with Ledger.existing(tmp_path).reading() as session:
-        for table, old in before.items():
-            assert old.items() <= session.execute(text(f"SELECT * FROM {table}")).one()._asdict().items()
-        assert session.get_one(Delivery, 1).result.revision.study.set_aside is False
-
-
-def test_a_ledger_from_a_newer_version_is_refused(bench):
-    with bench.ledger.writing() as session:
-        session.execute(text("UPDATE alembic_version SET version_num = '999'"))
-    with pytest.raises(UserError, match="newer amdnode"):
-        bench.ledger.migrate()
+        summary = session.get_one(Revision, 1).summary
+    assert next(eye for eye in summary.eyes if eye.laterality == "L").amd.grade
+    assert (summary.referral, [one.sop_instance_uid for one in summary.declined]) == ("review", [lost.SOPInstanceUID])

@@ -81,6 +81,14 @@ def test_routed_studies_go_before_back_filled_ones_and_are_owed_a_result_even_if
     assert {study for study, _ in revisions(bench)} == {"2020", "2026"}
 
 
+@pytest.mark.parametrize(("later", "expected"), [([], [("urgent", "2024")]), ([2025], [("urgent", "2025")])])
+def test_a_pulled_study_is_listed_if_it_is_urgent_and_the_patients_latest_but_nothing_is_sent(bench, later, expected):
+    for year in (*later, 2024):
+        arrive(bench, year, backfill=True)
+        bench.work()
+    assert (listed(bench), bench.status()["destinations"][0]["pending"]) == (expected, 0)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_forget_leaves_no_trace_of_one_patient_and_all_of_another(tmp_path):
     def traces(*words):

@@ -3,17 +3,21 @@
 import json
 import socket
 from contextlib import closing
+from datetime import date
 
 import pytest
 from pydicom import dcmread, uid
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from amdnode.demo.pacs import free_port
 from amdnode.node.ledger import retention
 from amdnode.node.ledger.schema.deliveries import Delivery
+from amdnode.node.ledger.schema.studies import Study
+from amdnode.node.receiving.catch_up import CatchUp
+from amdnode.support.errors import UserError
 from amdnode.support.passwords import hashed
 from testkit import factory
-from testkit.harness import Node, peer
+from testkit.harness import Bench, Node, peer
 from testkit.peers import Orthanc, certificates, http
 from testkit.tools import program, run, wait_for
 
@@ -61,6 +65,26 @@ def test_the_node_fetches_a_new_patients_priors_and_revises_its_report(tmp_path)
         assert prior.StudyInstanceUID.encode() in b"".join(
             path.read_bytes() for path in node.data_dir.glob("results/SR-*")
         )
+
+
+def test_what_the_archive_got_while_the_node_was_down_is_fetched(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", None)  # C-GET sets these two for the whole process
+    monkeypatch.setattr("pynetdicom._config.STORE_RECV_CHUNKED_DATASET", False)
+    port, today = free_port(), f"{date.today():%Y%m%d}"
+    seen, missed, old = factory.line(StudyDate=today), factory.line(StudyDate=today), factory.line(StudyDate="20200101")
+    with closing(Bench(tmp_path, archive=peer(port, retrieve="get", catch_up=True))) as bench:
+        CatchUp(bench.config, bench.ledger).run()
+        bench.take(seen)
+        restarted = CatchUp(bench.config, bench.ledger)
+        with pytest.raises(UserError, match="does not answer"):
+            restarted.run()
+        with closing(Orthanc(tmp_path, port)) as orthanc:
+            orthanc.add(seen, missed, old, factory.line(StudyDate=today, SOPClassUID=uid.CTImageStorage, Modality="CT"))
+            bench.now += 31
+            restarted.run()
+        with bench.ledger.reading() as session:
+            held = {study.uid: (study.arrivals, study.backfill) for study in session.scalars(select(Study))}
+    assert held == {seen.StudyInstanceUID: (1, False), missed.StudyInstanceUID: (1, False)}
 
 
 def test_nothing_is_purged_before_the_archive_commits_and_what_it_lost_is_sent_again(tmp_path):
@@ -139,7 +163,7 @@ def test_stow_rs_in_and_out_with_each_destination_getting_its_own_kinds(tmp_path
             wait_for(lambda: orthanc.modalities() == ["DOC", "OPT", "OPT", "OT", "OT", "SR"])
             wait_for(lambda: [row["sent"] for row in node.status()["destinations"]] == [1, 3, 0])
             failed = [line for line in node.command("check").stdout.splitlines() if line.startswith("FAIL")]
-            assert [line.split(":")[0].split()[-1] for line in failed] == ["lost"]
+            assert [line.split(":")[0].split()[-1] for line in failed] == ["ledger", "lost"]
 
             headers = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=b'}
             for content, status in ((b"--b\r\n\r\nnot DICOM\r\n--b--", 409), (b"--b\r\n\r\ncut off", 400), (b"?", 400)):
