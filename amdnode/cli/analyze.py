@@ -1,70 +1,126 @@
 import json
-import re
-from collections import defaultdict
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from amdnode.cli.options import AsJson, DeviceName, ModelsFolder, ProtocolsFolder
+from amdnode import __version__
+from amdnode.cli.options import AsJson, DeviceName, ModelsFolder, ProtocolsFolder, private_file
 from amdnode.support.errors import UserError
+
+if TYPE_CHECKING:
+    from amdnode.api.batch import Batch, Report
+    from amdnode.api.journal import Journal
 
 
 def analyze(
-    paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM files, or folders to search.")],
-    out: Annotated[Path, typer.Option(file_okay=False, help="Where each study's results go.")],
-    images: Annotated[bool, typer.Option("--images", help="Also write the overlays as Secondary Capture.")] = False,
+    paths: Annotated[
+        list[Path], typer.Argument(exists=True, help="DICOM files, pictures, OCT exports, or folders to search.")
+    ],
+    out: Annotated[Path | None, typer.Option(file_okay=False, help="Where each study's result objects go.")] = None,
+    csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a table with a row an eye.")] = None,
     as_json: AsJson = False,
+    png: Annotated[bool, typer.Option("--png", help="Also write the overlays as PNG.")] = False,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Also write the report as a plain PDF.")] = False,
+    images: Annotated[bool, typer.Option("--images", help="Also write the overlays as Secondary Capture.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Keep what the last run of this command finished.")] = False,
+    lines: Annotated[bool, typer.Option("--lines", help="Numbered B-scan pictures are not one volume.")] = False,
+    spacing_mm: Annotated[
+        tuple[float, float, float] | None,
+        typer.Option(metavar="ROW COLUMN BSCAN", help="The spacing of B-scans that are plain pictures."),
+    ] = None,
     models: ModelsFolder = None,
     protocols: ProtocolsFolder = None,
     device: DeviceName = "auto",
 ) -> None:
-    """Analyse DICOM files as the node would, with no PACS. A patient's studies are compared with one another."""
+    """Analyse files as the node would, with no PACS. A patient's studies are compared with one another."""
     from amdnode.config.settings import AnalysisSettings
-    from amdnode.domain.revision import KIND_OF_MODALITY, USUAL_KINDS, Order
-    from amdnode.domain.visits import Visit
+    from amdnode.grading.files import load_protocol, shipped_protocol
     from amdnode.nets.bundle import read_bundles, site_lesion_names
     from amdnode.nets.device import require_device
-    from amdnode.workers.local import AnalysisFailed, Job, Worker
+    from amdnode.workers.local import Worker
 
-    read_bundles(models)
+    bundles = read_bundles(models)
     require_device(device)
-    protocol = None
-    if protocols:
-        from amdnode.grading.files import load_protocol
-
-        protocol = load_protocol(protocols, site_lesion_names(models))
-    out.mkdir(parents=True, exist_ok=True)
-    with closing(Worker(AnalysisSettings(models_dir=models, device=device), protocol)) as worker:
+    protocol = load_protocol(protocols, site_lesion_names(models)) if protocols else None
+    to_stdout, journal_path = str(csv) == "-", _journal_path(out, csv)
+    if resume and not journal_path:
+        raise UserError("--resume needs the --out or --csv of the run that it continues.")
+    if as_json and to_stdout:
+        raise UserError("--json and `--csv -` would both print. Give --csv a file.")
+    with ExitStack() as stack:
+        worker = stack.enter_context(closing(Worker(AnalysisSettings(models_dir=models, device=device), protocol)))
         # The worker loads its models while these load.
-        from amdnode.cli.display import err, progress, say, show_study
-        from amdnode.ingest.folders import find_studies
-        from amdnode.ingest.triage import subject_of
+        from amdnode.api.batch import Batch, Options
+        from amdnode.api.journal import Journal
+        from amdnode.cli.display import err, say, show_study
+        from amdnode.report.table import columns
         from amdnode.support import logs
+        from amdnode.support.spreadsheet import CsvWriter
 
         logs.configure()
-        studies, skipped = find_studies(paths)
-        for path, reason in skipped.items():
-            say(f"Skipped {path}: {reason}.", err)
-        if not studies:
-            raise UserError("Found no DICOM image to analyse. For JPEG or PNG files, use `amdnode demo FILE...`.")
-        failures, kinds = 0, frozenset(KIND_OF_MODALITY.values()) if images else USUAL_KINDS
-        visits: dict[str, list[Visit]] = defaultdict(list)
-        for done, (uid, instances) in enumerate(studies.items()):
-            try:
-                with progress("Analysing studies", len(studies)) as update:
-                    update(done)
-                    order = Order(kinds, visits=tuple(visits[subject_of(instances).identity.id]))
-                    folder = out / f"study-{re.sub(r'[^0-9A-Za-z.]', '_', uid)[:64]}"
-                    product = worker.analyse(Job([instance.path for instance in instances], folder, order))
-            except AnalysisFailed as failure:
-                say(f"Study {uid} could not be analysed: {failure}.", err)
-                failures += 1
+        options, protocol = Options(out, images, png, pdf, lines, spacing_mm), protocol or shipped_protocol()
+        batch = Batch(paths, options, worker.analyse, _say_skipped, [csv] if csv else [])
+        if not batch.inputs:
+            raise UserError("Found no DICOM image, JPEG, PNG or TIFF picture, or OCT export to analyse.")
+        journal = table = None
+        if journal_path:
+            journal_path.parent.mkdir(parents=True, exist_ok=True)
+            settings = __version__, [one.identity for one in bundles.values()], protocol.identity, device, options
+            journal = stack.enter_context(closing(Journal(journal_path, settings, resume=resume)))
+        if csv:
+            csv.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(private_file(csv))
+            file.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
+            table = CsvWriter(file, ("source", *columns(protocol.scales)))
+        failed: list[Path] = []
+        studies = 0
+        for studies, report in enumerate(_reports(batch, journal, failed), 1):  # noqa: B007
+            if table:
+                table.write(report.rows())
+            if as_json:
+                sources = list(dict.fromkeys(map(str, report.sources.values())))
+                print(json.dumps(report.result.model_dump(mode="json") | {"sources": sources}), flush=True)
+            elif not table:
+                say(str(next(iter(report.sources.values()))))
+                show_study(report.result)
+        if table and not to_stdout:
+            say(f"Wrote {csv}. Studies: {studies}.", err)
+    raise typer.Exit(1 if failed or not studies else 0)
+
+
+def _reports(batch: "Batch", journal: "Journal | None", failed: list[Path]) -> Iterator["Report"]:
+    from amdnode.cli.display import err, progress, say
+    from amdnode.workers.local import AnalysisFailed
+
+    with progress("Analysing", len(batch.inputs)) as update:
+        for done, one in enumerate(batch.inputs):
+            update(done)
+            key = journal.key(one.files, batch.visits_before(one)) if journal else b""
+            if journal and (reports := journal.recall(key)):
+                batch.remember(reports)
+                yield from reports
                 continue
-            if product.visit:
-                visits[product.visit.patient.id].append(product.visit)
-            print(json.dumps(product.summary.model_dump(mode="json")), flush=True) if as_json else show_study(
-                product.summary
-            )
-    raise typer.Exit(1 if failures else 0)
+            try:
+                reports = batch.run(one)
+            except AnalysisFailed as failure:
+                say(f"{one.name} could not be analysed: {failure}.", err)
+                failed.append(one.name)
+                continue
+            if journal:
+                journal.record(key, reports)
+            yield from reports
+
+
+def _journal_path(out: Path | None, csv: Path | None) -> Path | None:
+    if out:
+        return out / ".progress"
+    return csv.with_name(f".{csv.name}.progress") if csv and str(csv) != "-" else None
+
+
+def _say_skipped(path: Path, reason: str) -> None:
+    from amdnode.cli.display import err, say
+
+    say(f"Skipped {path}: {reason}.", err)

@@ -70,7 +70,9 @@ def show_study(study: "StudyResult") -> None:
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the amount done. A terminal gets a bar; a log gets a line now and then."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=out.is_terminal
+    ) as bar:
         task, last_line = bar.add_task(title, total=total), time.monotonic()
 
         def update(done: int) -> None:

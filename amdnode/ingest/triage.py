@@ -83,8 +83,11 @@ def may_be_eye_image(instance: Instance) -> bool:
 
 def subject_of(instances: Sequence[Instance]) -> Instance:
     """Of a study's instances, oldest first, the one that the results are filed under: the latest eye image."""
-    pictures = [one for one in instances if one.class_uid in GRADED_CLASSES]
-    return max(reversed(pictures or instances), key=claims_eye)
+    return max(reversed(instances), key=subject_rank)
+
+
+def subject_rank(instance: Instance) -> tuple[bool, bool]:
+    return instance.class_uid in GRADED_CLASSES, claims_eye(instance)
 
 
 def is_cirrus(instance: Instance) -> bool:

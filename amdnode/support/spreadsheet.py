@@ -44,11 +44,21 @@ def column_name(heading: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", heading).lower()))
 
 
+class CsvWriter:
+    """For a table that grows: its rows reach the file as they are written."""
+
+    def __init__(self, file: TextIO, columns: Sequence[str]) -> None:
+        self._file, self._columns, self._writer = file, columns, csv.writer(file)
+        file.write("\ufeff")
+        self._writer.writerow(columns)
+
+    def write(self, rows: Iterable[Mapping[str, object]]) -> None:
+        self._writer.writerows([_as_text(row.get(name)) for name in self._columns] for row in rows)
+        self._file.flush()
+
+
 def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    file.write("\ufeff")
-    writer = csv.writer(file)
-    writer.writerow(columns)
-    writer.writerows([_as_text(row.get(name)) for name in columns] for row in rows)
+    CsvWriter(file, columns).write(rows)
 
 
 def _as_text(value: object) -> str:

@@ -43,7 +43,7 @@ def test_analyze_keeps_a_uid_out_of_paths_and_markup(tmp_path, recwarn):
 def test_analyze_with_nothing_to_analyse_fails_and_says_what_to_do(tmp_path):
     result = amdnode("analyze", tmp_path, "--out", tmp_path)
     assert result.returncode == 1
-    assert "amdnode demo FILE" in result.stderr
+    assert "Found no DICOM image, JPEG, PNG or TIFF" in result.stderr
 
 
 def test_check_names_each_fault_and_its_fix(tmp_path):
