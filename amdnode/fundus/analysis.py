@@ -56,7 +56,7 @@ def analyse_photograph(
     dirt_count = sum(not candidate.faint for candidate in removed)
     notes = {
         "laterality was inferred from the photograph": laterality != detection.laterality,
-        f"{dirt_count} spot(s) stayed in place while the retina moved, and were left out as dirt": dirt_count,
+        f"{dirt_count} spot(s) fixed in the camera were left out as dirt; clean the camera": dirt_count,
         "the fovea was not seen, so distances from it are estimated": findings and not landmarks.fovea_seen,
         "the optic disc was not seen, so sizes assume a 45 degree field": findings and not landmarks.disc_outline,
     }

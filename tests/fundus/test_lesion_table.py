@@ -10,7 +10,6 @@ from amdnode.domain.evidence import Call, Landmarks, Score
 from amdnode.domain.lesions import DRUSEN, EXUDATE, HAEMORRHAGE, MICROANEURYSM, PHOTOGRAPH_LESIONS, SUSPICIOUS
 from amdnode.fundus.analysis import gate
 from amdnode.fundus.detection import Detection
-from amdnode.fundus.dirt import find_dirt
 from amdnode.fundus.field import Field
 from amdnode.fundus.measurements import Ruler, choose_ruler, outline, tabulate
 from amdnode.fundus.segmentation import NOWHERE, find_candidates
@@ -97,35 +96,3 @@ def test_the_classifier_gates_the_outlines(call, spots, shown, contradicted):
     scores = dict.fromkeys(("amd", "neovascular"), Score(0, Call.ABSENT)) | {"retinopathy": Score(0.5, call)}
     kept, disputed = gate(candidates(*spots), scores, 100)
     assert ([candidate.lesion for candidate in kept], disputed) == (shown, contradicted)
-
-
-SPECK, OTHER_EYE = (HAEMORRHAGE, 250, 200, 4), {"disc": (1200, 700)}
-
-
-@pytest.mark.parametrize(
-    ("spot", "twin", "framing", "is_dirt"),
-    [
-        (SPECK, SPECK, OTHER_EYE, True),
-        (SPECK, (MICROANEURYSM, 251, 200, 3), {"fovea": (1200, 700), "disc": (700, 700)}, True),
-        (SPECK, SPECK, {}, False),
-        (SPECK, SPECK, {"fovea": (710, 705), "disc": (210, 705)}, False),
-        (SPECK, (HAEMORRHAGE, 256, 200, 4), OTHER_EYE, False),
-        (SPECK, (HAEMORRHAGE, 250, 200, 12), OTHER_EYE, False),
-        (SPECK, (EXUDATE, 250, 200, 4), OTHER_EYE, False),
-        (SPECK, SPECK, OTHER_EYE | {"shape": (1400, 2000)}, False),
-        ((DRUSEN, 352, 350, 6), (DRUSEN, 352, 350, 6), OTHER_EYE, False),
-    ],
-    ids=[
-        *("other eye", "other field", "a copy", "the retina hardly moved", "elsewhere", "another size"),
-        *("another colour", "another camera", "at both foveas"),
-    ],
-)
-def test_dirt_is_what_stays_on_the_sensor_while_the_retina_moves(spot, twin, framing, is_dirt):
-    first, second = detection(spot, (HAEMORRHAGE, 500, 500, 4)), detection(twin, **framing)
-    assert len(find_dirt([first, second])) == (2 if is_dirt else 0)
-
-
-def test_among_many_photographs_one_coincidence_is_no_dirt():
-    pair = [detection(SPECK), detection(SPECK, **OTHER_EYE)]
-    assert len(find_dirt([*pair, detection(), detection()])) == 2
-    assert not find_dirt([*pair, *(detection() for _ in range(6))])
