@@ -70,7 +70,7 @@ class StudyReader:
         if not self.instances:
             raise Unidentifiable("none of the study's files can be read")
         self._refusals: dict[str, Refusal] = {}
-        self._contents: dict[str, str] = {}
+        self.contents: dict[str, str] = {}  # a digest of each decoded instance, by UID
         self._pages: set[str] = set()
 
     @property
@@ -78,20 +78,24 @@ class StudyReader:
         return triage.subject_of(list(self.instances.values()))
 
     def acquisitions(self) -> Iterator[Acquisition]:
-        for instances in self._group():
-            try:
-                check_size(instances)
-            except Refusal as refusal:
-                self.decline(instances, refusal)
-                continue
-            photographs, bscans = self._decode(instances)
-            found = [self._photograph(instance, pixels) for instance, pixels in photographs.items()]
-            if bscans:
-                lost = [one for one in instances if one not in bscans and one not in photographs and self._is_scan(one)]
-                found.append(self._scan(bscans, sum(one.frame_count for one in lost)))
-            for acquisition in found:
-                self._on_files([instance.path for instance in acquisition.layout.instances])
-                yield acquisition
+        for instances in self.groups():
+            yield from self.read(instances)
+
+    def read(self, instances: list[Instance]) -> Iterator[Acquisition]:
+        """Decodes one of the `groups`."""
+        try:
+            check_size(instances)
+        except Refusal as refusal:
+            self.decline(instances, refusal)
+            return
+        photographs, bscans = self._decode(instances)
+        found = [self._photograph(instance, pixels) for instance, pixels in photographs.items()]
+        if bscans:
+            lost = [one for one in instances if one not in bscans and one not in photographs and self._is_scan(one)]
+            found.append(self._scan(bscans, sum(one.frame_count for one in lost)))
+        for acquisition in found:
+            self._on_files([instance.path for instance in acquisition.layout.instances])
+            yield acquisition
 
     def picture(self, uid: str) -> Pixels | None:
         """Any single picture of this patient, graded or not, if it can be decoded."""
@@ -153,7 +157,7 @@ class StudyReader:
             facts = [text(instance.header, keyword) for keyword in _CORRECTABLE]
             if (taken := instance.taken) and taken.date() != day(instance.header, "StudyDate"):
                 facts.append(str(taken.date()))
-            contents[uid] = repr((facts, instance.laterality, self._contents.get(uid)))
+            contents[uid] = repr((facts, instance.laterality, self.contents.get(uid)))
         return {uid: hashlib.sha256(content.encode()).hexdigest() for uid, content in contents.items()}
 
     def _is_scan(self, instance: Instance) -> bool:
@@ -161,7 +165,7 @@ class StudyReader:
         refusal = self._refusals.get(instance.uid)
         return triage.expected_kind(instance) is Kind.OCT and (not refusal or refusal.bearing is Bearing.LOST)
 
-    def _group(self) -> list[list[Instance]]:
+    def groups(self) -> list[list[Instance]]:
         """Admitted instances: each alone, but for a series of single B-scans or the parts of a concatenation."""
         groups: dict[object, list[Instance]] = defaultdict(list)
         patient = self.subject.patient
@@ -215,7 +219,7 @@ class StudyReader:
                 frames = bscans[instance] = [_grey(frame) for frame in frames]
             if is_page(frames[0]):
                 self._pages.add(instance.uid)
-            self._contents[instance.uid] = _content_digest(instance, frames)
+            self.contents[instance.uid] = _content_digest(instance, frames)
         return photographs, bscans
 
     def _photograph(self, instance: Instance, pixels: Pixels) -> Acquisition:
