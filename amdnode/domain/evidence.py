@@ -144,6 +144,7 @@ class Reading:
     scaled_by_disc: bool = False  # sizes come from the optic disc, not from the header's spacing
     checks: dict[str, Score] = field(default_factory=dict)  # by output of the quality model
     notes: tuple[str, ...] = ()
+    dirt_spots: int = 0  # left out of a photograph as dirt in the camera
     fluid: Call | None = None  # unsure where the classifier and the outlines disagree; see `fluid_state`
 
     def call(self, sign: str) -> Call:

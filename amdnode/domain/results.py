@@ -139,6 +139,7 @@ class ImageResult(_Result):
     disc: Omittable[DiscResult] = None
     sizes_estimated_from: Omittable[Literal["disc", "pixel_spacing"]] = None
     lesions: Omittable[list[LesionResult]] = None
+    dirt_spots: Omittable[int] = None  # left out of a photograph as dirt in the camera
     bscans: Omittable[BscanCounts] = None
     centre_point_um: Omittable[float] = None
     etdrs: Omittable[dict[str, SectorResult]] = None

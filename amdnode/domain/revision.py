@@ -1,8 +1,10 @@
 """What the pipeline is told of a study besides its files."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, TypeAlias
 
+from amdnode.domain.cameras import Exposure
 from amdnode.domain.clinical import ClinicalFacts
 from amdnode.domain.referral import Referral
 from amdnode.domain.visits import Visit
@@ -32,3 +34,5 @@ class Order:
     visits: tuple[Visit, ...] = ()  # that may be the same patient's, and earlier
     clinical: tuple[ClinicalFacts, ...] = ()
     uids: tuple[str, ...] = ()  # each file's SOP Instance UID, if known, so that a missing file can be named
+    exposures: tuple[Exposure, ...] = ()  # the cameras' latest photographs, oldest first
+    kept: Path | None = None  # a folder of this study's own, in which what each image shows is kept for the next time

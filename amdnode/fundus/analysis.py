@@ -75,6 +75,7 @@ def analyse_photograph(
         disc_um=ruler.disc_um,
         scaled_by_disc=not ruler.from_header,
         checks=checks,
+        dirt_spots=dirt_count,
         notes=tuple(note for note, applies in notes.items() if applies),
     )
     return Analysis(reading, outlines[None])

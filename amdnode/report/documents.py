@@ -1,7 +1,8 @@
 """For viewers that show neither SEG nor SR: the page as Encapsulated PDF, the pictures as Secondary Capture."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
+from typing import Any, TypeAlias
 
 import cv2
 import highdicom as hd
@@ -21,18 +22,19 @@ from amdnode.report.parts import Failures
 from amdnode.report.pictures import MAPS
 from amdnode.report.wording import StudyWording
 
+PicturesOf: TypeAlias = Callable[[ImageOutcome], dict[str, Pixels]]
 _PAGE_SERIES, _PICTURE_SERIES = 98, 99
 _LINE_PX = 17
 
 
-def page_pictures(result: StudyResult, outcome: Outcome) -> dict[str, bytes]:
+def page_pictures(result: StudyResult, outcome: Outcome, pictures_of: PicturesOf) -> dict[str, bytes]:
     """Of the images that the page shows."""
-    pixels = {image.sources[0].uid: image.pictures for image in outcome.images}
+    images = {image.sources[0].uid: image for image in outcome.images}
     shown = [image for eye in result.eyes for kind in Kind if (image := shown_image(eye, kind))]
     return {
         picture_key(image, name): to_jpeg(picture)
         for image in shown
-        for name, picture in pixels[image.sop_instance_uids[0]].items()
+        for name, picture in pictures_of(images[image.sop_instance_uids[0]]).items()
     }
 
 
@@ -53,23 +55,24 @@ def build_pdf(
     return document
 
 
-def build_captures(outcome: Outcome, failures: Failures) -> Iterator[Dataset]:
+def build_captures(outcome: Outcome, pictures_of: PicturesOf, failures: Failures) -> Iterator[Dataset]:
     """A series for each eye."""
     for eye in outcome.eyes:
         series = outcome.edition.series(f"{EYE_NAMES[eye.laterality]}, overlays", _PICTURE_SERIES)
-        pictures = [(image, name) for image in outcome.images_of(eye) for name in image.pictures]
-        for number, (image, name) in enumerate(pictures, 1):
-            own = series | {"sop_instance_uid": new_uid(), "instance_number": number}
+        numbers = count(1)
+        for image in outcome.images_of(eye):
             with failures.isolating("an overlay picture"):
-                yield _capture(image, name, own, outcome.edition)
+                for name, picture in pictures_of(image).items():
+                    own = series | {"sop_instance_uid": new_uid(), "instance_number": next(numbers)}
+                    yield _capture(image, _captioned(image, name, picture), own, outcome.edition)
 
 
-def _capture(image: ImageOutcome, name: str, series: dict[str, Any], edition: Edition) -> Dataset:
+def _capture(image: ImageOutcome, pixels: Pixels, series: dict[str, Any], edition: Edition) -> Dataset:
     capture = _object(uid.SecondaryCaptureImageStorage, "OT", series, edition, DISCLAIMER)
     capture.ImageType, capture.PatientOrientation = ["DERIVED", "SECONDARY"], None
     capture.Laterality, capture.BurnedInAnnotation = image.reading.laterality, "NO"
     capture.SourceImageSequence = [reference(source.class_uid, source.uid) for source in image.sources]
-    capture.set_pixel_data(_captioned(image, name), "RGB", 8, generate_instance_uid=False)
+    capture.set_pixel_data(pixels, "RGB", 8, generate_instance_uid=False)
     return capture
 
 
@@ -89,14 +92,13 @@ def _object(class_uid: str, modality: str, series: dict[str, Any], edition: Edit
     return result
 
 
-def _captioned(image: ImageOutcome, name: str) -> Pixels:
+def _captioned(image: ImageOutcome, name: str, picture: Pixels) -> Pixels:
     white, side = (255, 255, 255), EYE_NAMES[image.reading.laterality].capitalize()
     if style := MAPS.get(name):
         lines = [(f"{side}: {style.title}, {style.low} to {style.high} {style.unit}", white)]
     else:
         lines = [(f"{side}: {f'B-scan {image.key_frame}' if name == 'bscan' else name}", white)]
         lines += [(found.lesion.label, found.lesion.rgb) for found in image.reading.findings]
-    picture = image.pictures[name]
     strip = np.full((_LINE_PX * (len(lines) + 1) + 8, picture.shape[1], 3), 70, np.uint8)
     if style:
         strip[:5] = style.paint(np.linspace(style.low, style.high, picture.shape[1])[None])

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-from pydicom import Dataset
-
-from amdnode.domain.arrays import Pixels
 from amdnode.domain.evidence import Reading
 from amdnode.domain.images import Declined, Laterality
 from amdnode.domain.referral import Reason, Referral
@@ -14,6 +11,7 @@ from amdnode.grading.rules import Grounds, Verdict
 from amdnode.grading.simplified import Risk
 from amdnode.ingest.header import Instance
 from amdnode.report.common import Edition
+from amdnode.report.seg import Overlay
 
 
 @dataclass(frozen=True)
@@ -21,8 +19,7 @@ class ImageOutcome:
     sources: list[Instance]
     reading: Reading
     verdicts: dict[str, Verdict]
-    seg: Dataset | None
-    pictures: dict[str, Pixels]
+    overlay: Overlay | None
     key_frame: str = ""  # which B-scan the picture shows, as the viewer counts
     key_bscan: int | None = None  # the same, from 0, in the order of their positions
 

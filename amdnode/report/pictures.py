@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amdnode.domain.arrays import Floats, Pixels, Point, resize
-from amdnode.domain.evidence import MAP_STEP_MM, Analysis
-from amdnode.domain.images import OctScan
+from amdnode.domain.evidence import MAP_STEP_MM, Analysis, Maps
+from amdnode.domain.images import OctScan, Raster
 from amdnode.domain.lesions import FLUIDS
 from amdnode.fundus.field import Field
 from amdnode.oct.etdrs import RINGS_MM
@@ -57,24 +57,27 @@ def of_photograph(view: Pixels, field: Field, analysis: Analysis) -> dict[str, P
     return {"photograph": picture}
 
 
-def of_scan(scan: OctScan, analysis: Analysis, index: int, localizer: Localizer | None) -> dict[str, Pixels]:
+def of_scan(scan: OctScan, analysis: Analysis, index: int) -> dict[str, Pixels]:
     """`index` is the key B-scan's."""
-    found = {"bscan": _bscan(scan.frames[index], analysis, index)}
-    if (maps := analysis.maps) and scan.raster:
-        background, matrix = _placement(scan, localizer)
-        layers = {"thickness": maps.thickness_um, "drusen": maps.elevations_um}
-        if maps.atrophy is not None and np.nan_to_num(maps.atrophy).any():
-            layers["atrophy"] = 100 * maps.atrophy
-        for name, values in layers.items():
-            layer = np.dstack([MAPS[name].paint(values), ~np.isnan(values) * np.uint8(255)])
-            placed = cv2.warpAffine(layer, matrix, (_MAP_SIDE, _MAP_SIDE))
-            cover = placed[..., 3:] / 255 * (0.75 if localizer else 1)
-            picture = (background * (1 - cover) + placed[..., :3] * cover).astype(np.uint8)
-            fovea = matrix @ (*(np.array(maps.fovea_mm) / MAP_STEP_MM), 1)
-            _draw_grid(picture, tuple(fovea), float(np.sqrt(abs(np.linalg.det(matrix[:, :2])))) / MAP_STEP_MM)
-            ends = [(x, scan.raster.across_mm[index] / MAP_STEP_MM, 1) for x in (0, values.shape[1] - 1)]
-            cv2.polylines(picture, [_fine(np.array(ends) @ matrix.T)], False, LAYER_RGB, 1, cv2.LINE_AA, _SHIFT)
-            found[name] = picture
+    return {"bscan": _bscan(scan.frames[index], analysis, index)}
+
+
+def of_maps(maps: Maps, raster: Raster, width_mm: float, index: int, localizer: Localizer | None) -> dict[str, Pixels]:
+    """Each with the grid, and the line of the key B-scan, which is `width_mm` long."""
+    found, (background, matrix) = {}, _placement(raster, width_mm, localizer)
+    layers = {"thickness": maps.thickness_um, "drusen": maps.elevations_um}
+    if maps.atrophy is not None and np.nan_to_num(maps.atrophy).any():
+        layers["atrophy"] = 100 * maps.atrophy
+    for name, values in layers.items():
+        layer = np.dstack([MAPS[name].paint(values), ~np.isnan(values) * np.uint8(255)])
+        placed = cv2.warpAffine(layer, matrix, (_MAP_SIDE, _MAP_SIDE))
+        cover = placed[..., 3:] / 255 * (0.75 if localizer else 1)
+        picture = (background * (1 - cover) + placed[..., :3] * cover).astype(np.uint8)
+        fovea = matrix @ (*(np.array(maps.fovea_mm) / MAP_STEP_MM), 1)
+        _draw_grid(picture, tuple(fovea), float(np.sqrt(abs(np.linalg.det(matrix[:, :2])))) / MAP_STEP_MM)
+        ends = [(x, raster.across_mm[index] / MAP_STEP_MM, 1) for x in (0, values.shape[1] - 1)]
+        cv2.polylines(picture, [_fine(np.array(ends) @ matrix.T)], False, LAYER_RGB, 1, cv2.LINE_AA, _SHIFT)
+        found[name] = picture
     return found
 
 
@@ -115,12 +118,10 @@ def _mark_fovea(picture: Pixels, column: int) -> None:
     cv2.putText(picture, "fovea", (column - 20, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, white, 1, cv2.LINE_AA)
 
 
-def _placement(scan: OctScan, localizer: Localizer | None) -> tuple[Pixels, Floats]:
+def _placement(raster: Raster, width_mm: float, localizer: Localizer | None) -> tuple[Pixels, Floats]:
     """A square background, and the affine map onto it from a map's pixels."""
-    assert scan.raster
-    assert scan.spacing_mm
-    extent = np.array([scan.spacing_mm[1] * scan.frames[0].shape[1], scan.raster.across_mm[-1]]) / MAP_STEP_MM
-    linear, origin = np.array(scan.raster.axes or np.eye(2)).T, np.zeros(2)
+    extent = np.array([width_mm, raster.across_mm[-1]]) / MAP_STEP_MM
+    linear, origin = np.array(raster.axes or np.eye(2)).T, np.zeros(2)
     if localizer:
         (origin, end), (last, _) = localizer.lines[0], localizer.lines[-1]
         linear = np.column_stack([end - origin, last - origin]) / extent

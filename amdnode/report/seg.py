@@ -1,6 +1,8 @@
 """An image's outlines as a binary Segmentation, in the form that viewers show."""
 
 import re
+import zlib
+from dataclasses import dataclass
 from functools import partial
 
 import cv2
@@ -23,16 +25,44 @@ _DISC_RGB = (130, 130, 130)
 _FLAT = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
-def build_seg(analysis: Analysis, layout: Layout, edition: Edition, number: int) -> Dataset:
+@dataclass(frozen=True)
+class Planes:
+    """An image's outlines in little memory."""
+
+    shape: tuple[int, int]
+    frames: dict[int, dict[int, bytes]]  # for each frame that has any, each segment's bits, compressed
+
+
+@dataclass(frozen=True)
+class Overlay:
+    header: Dataset  # the SEG but for its pixels
+    planes: list[bytes]  # in the order of its frames
+
+    def whole(self) -> Dataset:
+        seg = Dataset()
+        seg.update(self.header)
+        seg.file_meta = self.header.file_meta
+        planes = [np.frombuffer(zlib.decompress(plane), np.uint8) for plane in self.planes]
+        seg.add_new("PixelData", "OB", _joined(planes, seg.Rows * seg.Columns))
+        return seg
+
+
+def pack(analysis: Analysis) -> Planes:
+    frames = {}
+    for index in (index for index, frame in enumerate(analysis.outlines) if cv2.hasNonZero(frame)):
+        packed = enumerate(map(partial(np.packbits, bitorder="little"), analysis.masks(index)), 1)
+        frames[index] = {number: zlib.compress(bits.data, 1) for number, bits in packed if bits.any()}
+    return Planes(analysis.outlines.shape[1:], frames)
+
+
+def build_seg(reading: Reading, packed: Planes, layout: Layout, edition: Edition, number: int) -> Overlay:
     """highdicom cannot take eye images' headers, so it is shown a stand-in and the references are put right after."""
-    reading = analysis.reading
-    marked = [index for index, frame in enumerate(analysis.outlines) if cv2.hasNonZero(frame)]
-    segments, planes = _segments(reading, edition), _planes(analysis, marked)
+    segments, marked, planes = _segments(reading, edition), list(packed.frames), list(packed.frames.values())
     if (disc := len(segments) + 1) in planes[0]:
         segments.append(_segment(disc, codes.ANATOMY, codes.OPTIC_DISC, _DISC_RGB, reading, edition))
     # It is slow on pixels, so of each frame it sees one row: a pixel for each segment that is there.
     rows = np.array([[[number * (number in frame) for number in range(1, disc + 1)]] for frame in planes], np.uint8)
-    stand_in = _stand_in(analysis, layout, marked, edition)
+    stand_in = _stand_in(reading, layout, marked, edition)
     stand_in.Rows, stand_in.Columns = rows.shape[1:]
     side = EYE_NAMES[reading.laterality] if reading.laterality else "side unknown"
     seg = hd.seg.Segmentation(
@@ -53,17 +83,11 @@ def build_seg(analysis: Analysis, layout: Layout, edition: Edition, number: int)
         for segment in seg.SegmentSequence:
             modifier = hd.sr.CodedConcept.from_code(codes.SIDES[reading.laterality])
             segment.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [modifier]
-    seg.Rows, seg.Columns = analysis.outlines.shape[1:]
+    seg.Rows, seg.Columns = packed.shape
+    del seg.PixelData
     ordered = [planes[number - 1][segment] for _, number, segment in plane_keys(seg)]
-    seg.add_new("PixelData", "OB", _joined(ordered, seg.Rows * seg.Columns))
     _point_at_sources(seg, [layout.frames[index] for index in marked])
-    return seg
-
-
-def _planes(analysis: Analysis, marked: list[int]) -> list[dict[int, Pixels]]:
-    """For each marked frame, the packed bits of each segment that it shows."""
-    packed = (map(partial(np.packbits, bitorder="little"), analysis.masks(index)) for index in marked)
-    return [{number: bits for number, bits in enumerate(planes, 1) if bits.any()} for planes in packed]
+    return Overlay(seg, ordered)
 
 
 def _joined(planes: list[Pixels], size: int) -> bytes:
@@ -103,7 +127,7 @@ def _segment(
     )
 
 
-def _stand_in(analysis: Analysis, layout: Layout, marked: list[int], edition: Edition) -> Dataset:
+def _stand_in(reading: Reading, layout: Layout, marked: list[int], edition: Edition) -> Dataset:
     """A multi-frame header that holds just the marked frames."""
     header = edition.stand_in(uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage, new_uid(), new_uid())
     header.NumberOfFrames = len(marked)
@@ -112,14 +136,14 @@ def _stand_in(analysis: Analysis, layout: Layout, marked: list[int], edition: Ed
     shared = Dataset()
     header.SharedFunctionalGroupsSequence = [shared]
     header.PerFrameFunctionalGroupsSequence = [Dataset() for _ in marked]
-    measured = not analysis.reading.scaled_by_disc
+    measured = not reading.scaled_by_disc
     step = layout.between_mm or 1.0
     shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(
         layout.spacing_mm if measured and layout.spacing_mm else (1.0, 1.0),
         slice_thickness=step,
-        spacing_between_slices=step if analysis.reading.kind is Kind.OCT else None,
+        spacing_between_slices=step if reading.kind is Kind.OCT else None,
     )
-    if analysis.reading.kind is Kind.OCT:
+    if reading.kind is Kind.OCT:
         # Made-up positions go into a frame of reference of their own, never the source's.
         made_up = Placement(new_uid(), _FLAT, [(0, 0, index * step) for index in range(len(layout.frames))])
         placement = layout.placement or made_up

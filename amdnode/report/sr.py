@@ -48,7 +48,7 @@ def build_sr(outcome: Outcome, instances: dict[str, Instance], wording: StudyWor
         edition,
         sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DEVICE, device)),
         [one[0] for one in (_study_group(outcome, wording), *groups, made_by_group(edition.made_by))],
-        [*evidence, *(image.seg for image in outcome.images if image.seg)],
+        [*evidence, *(image.overlay.header for image in outcome.images if image.overlay)],
         f"report, referral {outcome.referral}",
     )
     trends = [trend for trends in outcome.trends.values() for trend in trends]
@@ -209,9 +209,9 @@ def _image_groups(image: ImageOutcome, number: int, protocol: Protocol) -> Itera
 
 
 def _finding_groups(image: ImageOutcome) -> Iterator[Any]:
-    if not (seg := image.seg):
+    if not image.overlay:
         return
-    source = image.sources[0]
+    seg, source = image.overlay.header, image.sources[0]
     for number, (finding, segment) in enumerate(zip(image.reading.findings, seg.SegmentSequence, strict=False), 1):
         shared: dict[str, Any] = {
             "tracking_identifier": sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),

@@ -146,6 +146,7 @@ def _photograph(reading: Reading) -> dict[str, Any]:
         "fovea": _rounded({"centre": landmarks.fovea, "seen": landmarks.fovea_seen}, 1),
         "disc": _rounded(disc | {"seen": bool(landmarks.disc_outline)}, 1),
         "sizes_estimated_from": "disc" if reading.scaled_by_disc else "pixel_spacing",
+        "dirt_spots": reading.dirt_spots,
         "lesions": [_spot(number, spot) for number, spot in enumerate(reading.spots, 1)],
     }
 

@@ -13,7 +13,7 @@ from amdnode.domain.images import Kind
 from amdnode.domain.lesions import DIABETIC, DRUSEN, SUBRETINAL_FLUID, Finding
 from amdnode.grading.files import shipped_protocol
 from amdnode.report.common import Edition
-from amdnode.report.seg import build_seg
+from amdnode.report.seg import build_seg, pack
 from testkit import factory
 from testkit.factory import item
 from testkit.tools import assert_valid
@@ -26,7 +26,8 @@ def seg_file(folder, images, outlines, kind, lesions):
     (acquisition,), reader = factory.ingest(factory.save(folder, *images))
     reading = factory.reading(kind, findings=tuple(Finding(lesion, 1) for lesion in lesions))
     edition = Edition(reader.subject, shipped_protocol(), {"a-model": "sha256:00"}, None)
-    return factory.save(folder, build_seg(Analysis(reading, outlines), acquisition.layout, edition, 1))[0]
+    overlay = build_seg(reading, pack(Analysis(reading, outlines)), acquisition.layout, edition, 1)
+    return factory.save(folder, overlay.whole())[0]
 
 
 def volume(geometry):

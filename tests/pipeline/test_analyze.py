@@ -126,6 +126,7 @@ def test_dirt_in_the_camera_is_no_retinopathy(analyze):
     assert analyze(both[1])[0]["eyes"][0]["retinopathy"]["grade"] != "R0"
     for eye in analyze(*both)[0]["eyes"]:
         assert eye["retinopathy"]["grade"] == "R0"
+        assert eye["images"][0]["dirt_spots"] >= 1
         assert any("left out as dirt" in note for note in eye["notes"])
 
 
@@ -144,7 +145,7 @@ def test_an_undecodable_image_is_declined_by_name_and_the_others_are_graded(anal
 
 
 def test_an_error_in_one_images_analysis_costs_the_study_nothing_else(analyze, monkeypatch):
-    monkeypatch.setattr(pipeline, "analyse_scan", lambda *_: 1 / 0)
+    monkeypatch.setattr(pipeline.images, "analyse_scan", lambda *_: 1 / 0)
     study = factory.study()
     summary, _ = analyze(factory.scan(**study), factory.photograph("L", **study))
     assert [eye["referral"] for eye in summary["eyes"]] == ["review", "none"]
@@ -158,8 +159,8 @@ def out_of_memory(*_):
     ("module", "part", "left"),
     [
         (pipeline, "build_seg", {"SR", "DOC", "OT"}),
-        (pipeline, "build_pdf", {"SEG", "SR", "OT"}),
-        (pipeline, "page_pictures", {"SEG", "SR", "DOC", "OT"}),
+        (pipeline.objects, "build_pdf", {"SEG", "SR", "OT"}),
+        (pipeline.objects, "page_pictures", {"SEG", "SR", "DOC", "OT"}),
         (pictures, "of_scan", {"SEG", "SR", "DOC"}),
         (documents, "_capture", {"SEG", "SR", "DOC"}),
         (sr, "_finding_groups", {"SEG", "SR", "DOC", "OT"}),
@@ -174,7 +175,7 @@ def test_no_part_takes_the_others_down(tmp_path, models, monkeypatch, module, pa
 
 
 def test_a_fault_of_the_machine_is_not_blamed_on_the_image(tmp_path, models, monkeypatch):
-    monkeypatch.setattr(pipeline, "analyse_scan", out_of_memory)
+    monkeypatch.setattr(pipeline.images, "analyse_scan", out_of_memory)
     results = pipeline.analyze(factory.save(tmp_path, factory.line()), models)
     assert (results.summary.referral, results.failures) == ("review", ("an image's analysis failed (MemoryError)",))
     assert "ran out of memory" in results.summary.declined[0].reason

@@ -1,0 +1,90 @@
+"""What an image showed is kept, so that a later analysis of its study only grades and reports."""
+
+import os
+import pickle
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from amdnode import pipeline
+from amdnode.demo import phantom
+from amdnode.domain.revision import Order
+from amdnode.grading.files import shipped_protocol
+from amdnode.ingest import study as reading
+from amdnode.ingest.header import identify
+from amdnode.pipeline import images
+from amdnode.pipeline.shelf import Shelf
+from testkit import factory
+
+DIRT = ((880, 900, 8), (560, 830, 8))
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the costly steps."""
+    counts = Counter()
+
+    def counted(module, name):
+        function = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args: counts.update([name]) or function(*args))
+
+    counted(reading, "decode")
+    for name in ("detect_photograph", "analyse_photograph", "analyse_scan"):
+        counted(images, name)
+    return counts
+
+
+def pixels(results):
+    return [(one.Modality, one.get("PixelData")) for one in results.objects]
+
+
+def test_images_analysed_as_they_arrive_give_the_result_of_one_analysis(tmp_path, models, work):
+    study = factory.study()
+    photographs = (factory.photograph(side, factory.painted(side, dark=DIRT), **study) for side in "RL")
+    files = factory.save(tmp_path, factory.macula(phantom.DRUSEN, **study), *photographs)
+    order = Order(frozenset({"sr", "pdf", "images"}), kept=tmp_path / "kept")
+    for path in files:
+        pipeline.prepare([path], models, order)
+    work.clear()
+    early = pipeline.analyze(files, models, order)
+    assert work == {"analyse_photograph": 2}  # only together do the photographs show the dirt
+    work.clear()
+    again = pipeline.analyze(files, models, order)
+    assert not work
+    whole = pipeline.analyze(files, models, replace(order, kept=None))
+    assert [one.Modality for one in whole.objects].count("SEG") == 1
+    for results in (early, again):
+        assert (results.summary, results.digests, results.visit) == (whole.summary, whole.digests, whole.visit)
+        assert (pixels(results), results.exposures, results.failures) == (pixels(whole), whole.exposures, ())
+
+
+def test_what_is_damaged_or_out_of_date_is_analysed_again(tmp_path, models, work):
+    (path,), order = factory.save(tmp_path, factory.line()), Order(frozenset(), kept=tmp_path / "kept")
+    pipeline.prepare([path], models, order)
+    assert not work  # more B-scans of its series may follow
+    first = pipeline.analyze([path], models, order).summary
+    (entry,) = order.kept.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert pipeline.analyze([path], models, order).summary == first
+    os.utime(path, (1, 1))
+    pipeline.analyze([path], models, order)
+    pipeline.analyze([path], models, order, protocol=shipped_protocol().model_copy(update={"disc_diameter_um": 1500}))
+    pipeline.analyze([path], models, order)
+    assert work["analyse_scan"] == 4
+
+
+def test_a_part_that_failed_is_made_at_the_next_attempt(tmp_path, models, monkeypatch):
+    files, order = factory.save(tmp_path, factory.line()), Order(frozenset({"sr"}), kept=tmp_path / "kept")
+    with monkeypatch.context() as patch:
+        patch.setattr(images, "pack", lambda _: 1 / 0)
+        assert [one.Modality for one in pipeline.analyze(files, models, order).objects] == ["SR"]
+    assert [one.Modality for one in pipeline.analyze(files, models, order).objects] == ["SEG", "SR"]
+
+
+def test_the_shelf_gives_back_plain_values_only(tmp_path):
+    sources = [identify(*factory.save(tmp_path, factory.line()))]
+    shelf = Shelf(tmp_path / "kept", "", {})
+    shelf.put(sources, len)
+    with pytest.raises(pickle.UnpicklingError, match="no plain type"):
+        shelf.get(sources)
