@@ -62,6 +62,7 @@ class Record(BaseModel, frozen=True):
     withheld: Omittable[dict[str, str]] = None  # grades of disease that the evidence showed, but were not stated
     fovea_offset_mm: Omittable[tuple[float, float]] = None  # from the centre of a volume, where the fovea was seen
     urgent: Omittable[tuple[str, ...]] = None  # the scales whose evidence was urgent; None in earlier releases
+    bscan: Omittable[str] = None  # of a scan with lesions, its key B-scan as a small JPEG in base 64
 
     @property
     def subject(self) -> tuple[str | None, str, str]:

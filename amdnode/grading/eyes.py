@@ -127,6 +127,8 @@ def _grade_eye(
         if (found := [image[name] for image in per_image if name in image])
     }
     scores = _highest(readings) | _highest([reading for reading in readings if not reading.quality_problem])
+    if "amd" in scores and "atrophy" in scores:  # a case of AMD
+        scores["amd"] = max(scores["amd"], scores["atrophy"])
     if "maculopathy" in verdicts and (oedema := verdicts.get("oedema")) and oedema.grade and oedema.seen:
         m1 = protocol.scales["maculopathy"].grades[-1]
         verdicts["maculopathy"] = Verdict(m1, (), oedema.confidence, m1.referral, grounds=oedema.grounds, seen=m1)

@@ -74,7 +74,7 @@ def analyze(
         reader = Images(study, shelf, models, protocol, order, failures, on_files, on_analysis, detect)
         found, exposures = reader.read(study.groups())
         images = [_image(one, number, edition, order, failures) for number, one in enumerate(found, 1)]
-        visit = _visit(images, edition)
+        visit = _visit(images, found, edition)
         outcome = _graded(images, study.declined(), visit, edition, order, failures)
         summary = summarise(outcome)
         objects: Sequence[Dataset] = []
@@ -149,11 +149,13 @@ def _graded(
     return Outcome(edition, eyes, images, declined, risk, trends, tuple(missing_eyes(eyes, protocol)))
 
 
-def _visit(images: list[ImageOutcome], edition: Edition) -> Visit | None:
-    groups = defaultdict(list)
-    for image in images:
+def _visit(images: list[ImageOutcome], found: list[Found], edition: Edition) -> Visit | None:
+    groups, thumbnails = defaultdict(list), {}
+    for image, one in zip(images, found, strict=True):
         key = image.sources[0].device, image.reading.laterality, technique(image.reading)
         groups[key].append((image.reading, image.verdicts))
+        if one.thumbnail and (key not in thumbnails or image.reading.fluid_state == "present"):
+            thumbnails[key] = one.thumbnail
     if not groups or not (taken := edition.subject.taken):
         return None
     source = images[0].sources[0]
@@ -162,5 +164,8 @@ def _visit(images: list[ImageOutcome], edition: Edition) -> Visit | None:
         patient=edition.subject.identity,
         taken=taken,
         source=(source.class_uid, source.series_uid, source.uid),
-        records=tuple(record(group, key[0], edition.models, edition.protocol) for key, group in groups.items()),
+        records=tuple(
+            record(group, key[0], edition.models, edition.protocol).model_copy(update={"bscan": thumbnails.get(key)})
+            for key, group in groups.items()
+        ),
     )

@@ -29,6 +29,7 @@ from amdnode.oct.analysis import analyse_scan
 from amdnode.pipeline.shelf import Shelf
 from amdnode.report import pictures
 from amdnode.report.outcome import ImageOutcome
+from amdnode.report.page.stored import to_thumbnail
 from amdnode.report.parts import Failures
 from amdnode.report.seg import Planes, pack
 
@@ -46,6 +47,7 @@ class Found:
     reading: Reading
     planes: Planes | None
     key_bscan: int | None = None
+    thumbnail: str | None = None  # see `Record.bscan`
 
 
 @dataclass(frozen=True)
@@ -186,11 +188,12 @@ class Images:
         if analysis.reading.findings and self.order.kinds:
             with failures.isolating("an overlay"):
                 planes = pack(analysis)
-        if self.order.kinds:
+        if self.order.kinds or (key_bscan is not None and analysis.reading.findings):
             with failures.isolating("an image's pictures"):
                 drawn = draw()
         self.failures += failures
-        found = Found(entry.layout, analysis.reading, planes, key_bscan)
+        small = to_thumbnail(drawn["bscan"]) if "bscan" in drawn and analysis.reading.findings else None
+        found = Found(entry.layout, analysis.reading, planes, key_bscan, small)
         entry = replace(entry, found=None if failures else found, pictures=drawn, maps=analysis.maps)
         self.shelf.put(entry.layout.instances, entry)
         return found

@@ -1,5 +1,6 @@
 """For viewers that show neither SEG nor SR: the page as Encapsulated PDF, the pictures as Secondary Capture."""
 
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 from typing import Any, TypeAlias
@@ -17,7 +18,7 @@ from amdnode.report.common import DISCLAIMER, Edition, new_uid, reference
 from amdnode.report.figures import shown_image
 from amdnode.report.outcome import ImageOutcome, Outcome
 from amdnode.report.page.layout import render
-from amdnode.report.page.stored import picture_key, to_jpeg
+from amdnode.report.page.stored import earlier_name, picture_key, to_jpeg
 from amdnode.report.parts import Failures
 from amdnode.report.pictures import MAPS
 from amdnode.report.wording import StudyWording
@@ -28,14 +29,19 @@ _LINE_PX = 17
 
 
 def page_pictures(result: StudyResult, outcome: Outcome, pictures_of: PicturesOf) -> dict[str, bytes]:
-    """Of the images that the page shows."""
+    """Of the images that the page shows, and of each eye's last scan."""
     images = {image.sources[0].uid: image for image in outcome.images}
-    shown = [image for eye in result.eyes for kind in Kind if (image := shown_image(eye, kind))]
-    return {
-        picture_key(image, name): to_jpeg(picture)
-        for image in shown
-        for name, picture in pictures_of(images[image.sop_instance_uids[0]]).items()
-    }
+    pictures: dict[str, bytes] = {}
+    for eye in result.eyes:
+        for image in filter(None, (shown_image(eye, kind) for kind in Kind)):
+            drawn = pictures_of(images[image.sop_instance_uids[0]])
+            pictures |= {picture_key(image, name): to_jpeg(picture) for name, picture in drawn.items()}
+        earlier = [one for trend in outcome.trends.get(eye.laterality, ()) for one in trend.earlier]
+        scans = [one for one in earlier if one.record.technique != "photograph"]
+        last = max(scans, key=lambda one: (one.visit.taken, bool(one.record.bscan)), default=None)
+        if last and last.record.bscan and (scan := shown_image(eye, Kind.OCT)):
+            pictures[picture_key(scan, earlier_name(last.visit.study_uid))] = b64decode(last.record.bscan)
+    return pictures
 
 
 def build_pdf(

@@ -1,11 +1,12 @@
 """Which of an eye's images a reader is shown, and their main measurements in words."""
 
 from collections.abc import Iterator
+from datetime import date
 
 from amdnode.domain.images import Kind
 from amdnode.domain.lesions import DRUSEN, LESIONS
 from amdnode.domain.referral import Referral
-from amdnode.domain.results import EyeResult, FindingResult, ImageResult
+from amdnode.domain.results import ChangeResult, EyeResult, FindingResult, ImageResult
 from amdnode.domain.visits import MEASURES
 
 FOVEA_METHODS = {
@@ -47,6 +48,13 @@ def measurement_rows(eye: EyeResult) -> Iterator[tuple[str, str]]:
             if value or name == "atrophy_fovea_mm":
                 yield MEASURES[name][0], f"{about}{figure(value)} {MEASURES[name][1]}"
         yield from _photograph_rows(image) if image.kind == "photograph" else _scan_rows(image)
+    for change in eye.change:
+        if change.course and (since := compared_with(change)):
+            yield f"Fluid since {since}", change.course
+
+
+def compared_with(change: ChangeResult) -> date | None:
+    return next((one.date for one in change.earlier if one.study_instance_uid == change.since), None)
 
 
 def _thickness(image: ImageResult) -> dict[str, float]:
@@ -71,7 +79,7 @@ def _scan_rows(image: ImageResult) -> Iterator[tuple[str, str]]:
     if image.fovea and image.fovea.method:
         yield "Fovea placed", FOVEA_METHODS[image.fovea.method]
     for found in image.findings:
-        if largest := found.largest:
+        if (largest := found.largest) and largest.diameter_um >= 1:
             height = f", {largest.height_um:.0f} high" if largest.height_um else ""
             yield f"{legend_of(found)[0]}, largest", f"{largest.diameter_um:.0f} µm wide{height}"
         for zone in found.zones or ():

@@ -20,10 +20,8 @@ from amdnode.report.documents import build_pdf
 from amdnode.report.page.stored import pictures_in
 from amdnode.report.parts import Failures
 from amdnode.report.sr import assemble, group, made_by_group, site
-from amdnode.report.wording import NOT_CERTIFIED, StudyWording, describe
+from amdnode.report.wording import AUTOMATIC, NOT_CERTIFIED, StudyWording, describe, sentence, with_signed_eyes
 from amdnode.support.errors import UserError
-
-_AUTOMATIC = "Measurements and outlines are automatic; only the grades and referrals were verified."
 
 
 def build_signed(
@@ -54,7 +52,7 @@ def build_signed(
             with failures.isolating("reading the page's pictures"):
                 pictures = pictures_in(dcmread(own["DOC"].path).EncapsulatedDocument)
         with failures.isolating("the verified page"):
-            revised = result.model_copy(update={"revision": edition.revision})
+            revised = with_signed_eyes(result, signed).model_copy(update={"revision": edition.revision})
             objects.append(build_pdf(revised, wording, pictures, edition, report))
     return objects
 
@@ -73,7 +71,7 @@ def _verified_sr(
     sources: list[Instance],
     unverified: Dataset | None,
 ) -> Dataset:
-    comments = [(codes.COMMENT, comment) for comment in (wording.signature, _AUTOMATIC, NOT_CERTIFIED)]
+    comments = [(codes.COMMENT, comment) for comment in (wording.signature, AUTOMATIC, NOT_CERTIFIED)]
     study = group("Study", [(codes.REFERRAL, codes.REFERRALS[wording.referral])], [*comments, *_headline(wording)])
     groups = [one[0] for one in _eye_groups(signed, wording, edition.protocol)]
     groups += _measurement_groups(unverified) if unverified else []
@@ -110,7 +108,7 @@ def _eye_groups(
     for eye in (eye for eye in wording.eyes if eye.imaged):
         title, sites = EYE_NAMES[eye.laterality].capitalize(), site(eye.laterality)
         graded = signed.eye(eye.laterality)
-        remarks = [] if graded else [(codes.COMMENT, f"The grader did not sign this eye. Automatic: {eye.headline}")]
+        remarks = [] if graded else [(codes.COMMENT, sentence(eye.headline))]
         yield group(title, [(codes.REFERRAL, codes.REFERRALS[eye.referral])], remarks, finding_sites=sites)
         for name, value in graded.grades.items() if graded else ():
             if graded and (scale := protocol.scales.get(name)):

@@ -15,6 +15,7 @@ from amdnode.report.figures import measurement_rows, shown_image
 
 NOT_CERTIFIED = "amdnode is not a certified medical device."
 NOT_GRADED = "Not graded: this is not a normal result"
+AUTOMATIC = "Measurements and outlines are automatic; only the grades and referrals were verified."
 NOT_IMAGED = "Not imaged"
 REFERRAL_TITLES = {
     Referral.NONE: "No referral",
@@ -79,12 +80,10 @@ class StudyWording:
 def describe(result: StudyResult, signed: SignedGrade | None = None, protocol: Protocol | None = None) -> StudyWording:
     """`protocol` words a person's grades, and the results of earlier releases, which carry no wording."""
     protocol = protocol or shipped_protocol()
-    by_side = {eye.laterality: eye for eye in result.eyes}
+    by_side = {eye.laterality: eye for eye in with_signed_eyes(result, signed).eyes}
     sides: list[Laterality | None] = ["R", "L", None] if None in by_side else ["R", "L"]
     eyes = tuple(
-        _eye(by_side[side], signed.eye(side) if signed else None, protocol)
-        if side in by_side
-        else _missing(side, sideless=None in by_side)
+        _eye(by_side[side], signed, protocol) if side in by_side else _missing(side, sideless=None in by_side)
         for side in sides
     )
     imaged = [eye for eye in eyes if eye.imaged]
@@ -103,10 +102,23 @@ def describe(result: StudyResult, signed: SignedGrade | None = None, protocol: P
         title,
         tuple(sorted(banner, key=lambda line: -line.referral)),
         eyes,
-        tuple(_remarks(result, with_risk=not signed)),
+        (*([AUTOMATIC] if signed else []), *_remarks(result, with_risk=not signed)),
         f"Grades verified by {signed.grader}. {NOT_CERTIFIED}" if signed else result.disclaimer,
         _signature(signed) if signed else "",
     )
+
+
+def with_signed_eyes(result: StudyResult, signed: SignedGrade | None) -> StudyResult:
+    """A person may grade an eye that the analysis could not read, or whose side it did not know."""
+    known = {eye.laterality for eye in result.eyes}
+    blank = {"referral": "review", "quality": "unusable", "review_reasons": [], "notes": [], "not_assessed": []}
+    added = [
+        EyeResult.model_validate(blank | {"laterality": eye.laterality, "images": []})
+        for eye in (signed.eyes if signed else ())
+        if eye.laterality not in known
+    ]
+    eyes = sorted([*result.eyes, *added], key=lambda eye: list(EYE_NAMES).index(eye.laterality))
+    return result.model_copy(update={"eyes": eyes})
 
 
 def sentence(text: str) -> str:
@@ -118,7 +130,8 @@ def _missing(side: Laterality | None, *, sideless: bool) -> EyeWording:
     return EyeWording(side, imaged=False, referral=Referral.NONE, headline=headline)
 
 
-def _eye(eye: EyeResult, signed: SignedEye | None, protocol: Protocol) -> EyeWording:
+def _eye(eye: EyeResult, signature: SignedGrade | None, protocol: Protocol) -> EyeWording:
+    signed = signature.eye(eye.laterality) if signature else None
     referral, grades = Referral.named(eye.referral), tuple(_grades(eye, protocol))
     reasons = [Line(one.text, Referral.named(one.referral)) for one in eye.reasons]
     reasons = reasons or [Line(text, Referral.REVIEW) for text in eye.review_reasons]
@@ -130,16 +143,20 @@ def _eye(eye: EyeResult, signed: SignedEye | None, protocol: Protocol) -> EyeWor
     if signed:
         referral, grades, reasons = Referral.named(signed.referral), tuple(_signed(signed, grades, protocol)), []
         lines = [Line("not fully graded", Referral.REVIEW)] if None in signed.grades.values() else []
-    lines = sorted([*_findings(grades, protocol), *lines, *reasons], key=lambda line: -line.referral)
+    suspected = any(scale.possible and scale.referral == "urgent" for scale in eye.scales.values())
+    deciding = [reason for reason in reasons if suspected and reason.referral is Referral.URGENT]
+    lines = sorted([*deciding, *_findings(grades, protocol), *lines, *reasons], key=lambda line: -line.referral)
     parts = list(dict.fromkeys(line.text for line in lines))
     if referral is Referral.NONE:
         parts = [*parts, "no referral is needed; screen again at the usual interval"] if parts else [_CLEAR]
+    if signature and not signed:
+        parts.append("this eye's result is automatic, and was not verified")
     return EyeWording(
         eye.laterality,
         True,
         referral,
         "; ".join(parts) or "referred by the grader",
-        eye.quality.replace("_", " "),
+        eye.quality.replace("_", " ") if eye.images or not signed else "",
         grades,
         tuple(Line(sentence(reason.text), reason.referral) for reason in reasons),
         _facts(eye.clinical) if eye.clinical else "",
@@ -202,7 +219,8 @@ def _worded(name: str, stored: ScaleResult, protocol: Protocol) -> ScaleResult:
 def _signed(eye: SignedEye, automatic: tuple[GradeWording, ...], protocol: Protocol) -> Iterator[GradeWording]:
     """A person's grade is exact, so it is not worded as a lower bound."""
     suggested = {grade.scale: grade.text for grade in automatic}
-    for name, value in eye.grades.items():
+    for name in dict.fromkeys([*(name for name in protocol.scales if name in eye.grades), *eye.grades]):
+        value = eye.grades[name]
         scale = protocol.scales.get(name)
         grade = signed_grade(scale, value or "", atrophic=eye.atrophic) if scale else None
         meaning = grade.meaning if grade else value or NOT_GRADED

@@ -57,6 +57,7 @@ def test_the_referral_comes_first_then_the_right_eye_on_the_left(worsened):
     ):
         assert words in page
     assert "against 2025-03-01" in change
+    assert "The key B-scan of 2025-03-01" in change
     assert re.search(r"\+0\.\d+ mm³, or \+0\.\d+ a year", change)
 
 

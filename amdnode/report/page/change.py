@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from reportlab.platypus import Flowable, Spacer
 
+from amdnode.domain.images import Kind
 from amdnode.domain.results import ChangeResult, DifferenceResult
 from amdnode.domain.visits import MEASURES
-from amdnode.report.figures import figure
+from amdnode.report.figures import compared_with, figure, shown_image
 from amdnode.report.page import graphics
-from amdnode.report.page.eye import Column, grid, ruled
+from amdnode.report.page.eye import GAP, HALF, Column, grid, ruled
+from amdnode.report.page.stored import earlier_name
 from amdnode.report.page.text import GREY, words
 
 _LISTED = 5
@@ -19,8 +21,9 @@ _TEXT_WIDTH = 112
 def over_time(column: Column) -> Iterator[Flowable]:
     if not column.result.change:
         yield words("No earlier study of this eye.", 8, GREY)
+    yield from _then_and_now(column)
     for change in column.result.change:
-        since = next((one.date for one in change.earlier if one.study_instance_uid == change.since), None)
+        since = compared_with(change)
         against = f"against {since}" if since else "no earlier study is alike"
         course = f", {change.course}" if change.course else ""
         yield words(f"{change.technique[0].upper()}{change.technique[1:]}: {against}{course}", 9, bold=True)
@@ -38,6 +41,22 @@ def over_time(column: Column) -> Iterator[Flowable]:
         for name in change.values:
             yield from _measure(name, change, column)
         yield Spacer(0, 8)
+
+
+def _then_and_now(column: Column) -> Iterator[Flowable]:
+    """Side by side on a whole sheet, and one above the other on half of it."""
+    if not (scan := shown_image(column.result, Kind.OCT)):
+        return
+    dates = {one.study_instance_uid: one.date for change in column.result.change for one in change.earlier}
+    for study_uid, day in dates.items():
+        then, now = (column.picture(scan, name, HALF) for name in (earlier_name(study_uid), "bscan"))
+        if then and now:
+            cells = [[then, words(f"The key B-scan of {day}", 7, GREY)], [now, words("That of this study", 7, GREY)]]
+            wide = column.width > HALF
+            yield (
+                grid([[cells[0], "", cells[1]]], (HALF, GAP, HALF)) if wide else grid([[one] for one in cells], [HALF])
+            )
+            yield Spacer(0, 6)
 
 
 def _summary(grades: Mapping[str, str], fluid: bool | None) -> str:

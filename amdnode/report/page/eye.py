@@ -18,7 +18,7 @@ from amdnode.report.wording import EyeWording
 
 HALF, GAP = 262.0, 15.0
 FULL = 2 * HALF + GAP
-_PANEL_GAP = 6.0
+_PANEL_GAP, _LARGEST_PANEL = 6.0, 120.0
 _MOST_DETAILS = 4
 
 
@@ -37,9 +37,8 @@ class Column:
 def grid(rows: Sequence[Sequence[Any]], widths: Sequence[float], *styles: tuple[Any, ...], pad: float = 0) -> Table:
     plain: list[Any] = [(f"{side}PADDING", (0, 0), (-1, -1), 0) for side in ("LEFT", "RIGHT")]
     plain += [(f"{side}PADDING", (0, 0), (-1, -1), pad) for side in ("TOP", "BOTTOM")]
-    return Table(
-        [list(row) for row in rows], list(widths), style=[*plain, ("VALIGN", (0, 0), (-1, -1), "TOP"), *styles]
-    )
+    style = [*plain, ("VALIGN", (0, 0), (-1, -1), "TOP"), *styles]
+    return Table([list(row) for row in rows], list(widths), style=style, hAlign="LEFT")
 
 
 def ruled(rows: Sequence[Sequence[Any]], widths: Sequence[float]) -> Table:
@@ -85,31 +84,40 @@ def _photograph(column: Column, width: float, side: float) -> Iterator[Flowable]
         yield Spacer(0, 4)
 
 
-def _scan(column: Column, width: float) -> Iterator[Flowable]:
-    if not (image := shown_image(column.result, Kind.OCT)) or not (bscan := column.picture(image, "bscan", width)):
-        return
-    yield bscan
-    yield Spacer(0, 2)
-    yield _caption(image, column, f"B-scan {image.key_frame}", ("ILM, RPE, Bruch's membrane", LAYER_RGB))
-    names = [name for name in MAPS if picture_key(image, name) in column.pictures]
-    if names and image.etdrs:
-        side = min((width + _PANEL_GAP) / (len(names) + 1) - _PANEL_GAP, 125)
-        panels = [[column.picture(image, name, side), graphics.colour_bar(MAPS[name], side)] for name in names]
-        numbers = graphics.etdrs(image.etdrs, column.result.laterality, side)
-        panels.insert(1, [numbers, words("ILM to RPE, in µm", 6, GREY, align=1)])
-        gap = (width - side * len(panels)) / (len(panels) - 1)
+def _bscan(column: Column) -> Iterator[Flowable]:
+    image = shown_image(column.result, Kind.OCT)
+    if image and (picture := column.picture(image, "bscan", column.width)):
+        yield picture
+        yield Spacer(0, 2)
+        yield _caption(image, column, f"B-scan {image.key_frame}", ("ILM, RPE, Bruch's membrane", LAYER_RGB))
         yield Spacer(0, 4)
-        yield grid([[cell for panel in panels for cell in (panel, "")][:-1]], ([side, gap] * len(panels))[:-1])
+
+
+def _maps(column: Column, width: float, across: int) -> Iterator[Flowable]:
+    """The thickness map, the ETDRS numbers and the other maps, up to `across` in a row."""
+    image = shown_image(column.result, Kind.OCT)
+    if not (image and image.etdrs and (names := [one for one in MAPS if picture_key(image, one) in column.pictures])):
+        return
+    across = min(across, len(names) + 1)
+    side = min((width + _PANEL_GAP) / across - _PANEL_GAP, _LARGEST_PANEL)
+    panels = [[column.picture(image, name, side), graphics.colour_bar(MAPS[name], side)] for name in names]
+    numbers = graphics.etdrs(image.etdrs, column.result.laterality, side)
+    panels.insert(1, [numbers, words("ILM to RPE, in µm", 6, GREY, align=1)])
+    gap = (width - side * across) / (across - 1)
+    for start in range(0, len(panels), across):
+        cells = [cell for panel in panels[start : start + across] for cell in (panel, "")][:-1]
+        yield grid([cells], ([side, gap] * across)[: len(cells)])
 
 
 def _pictures(column: Column) -> Iterator[Flowable]:
     width, both = column.width, len({image.kind for image in column.result.images}) > 1
-    if both and width == FULL:
-        cells = [list(_photograph(column, HALF, HALF)), "", list(_scan(column, HALF))]
-        yield grid([cells], (HALF, GAP, HALF))
+    if both and width == FULL and (maps := list(_maps(column, HALF, 3))):
+        yield grid([[list(_photograph(column, HALF, 190)), "", maps]], (HALF, GAP, HALF))
+        yield from _bscan(column)
     else:
-        yield from _photograph(column, width, 160 if both else min(width, 380))
-        yield from _scan(column, width)
+        yield from _photograph(column, width, (190 if width == FULL else 160) if both else min(width, 380))
+        yield from _bscan(column)
+        yield from _maps(column, width, len(MAPS) + 1)
 
 
 def _measurements(column: Column) -> Iterator[Flowable]:

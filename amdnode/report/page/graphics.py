@@ -31,9 +31,11 @@ class Picture(Flowable):  # type: ignore[misc]
         self.width, self.height = width, width * rows / columns
 
     def draw(self) -> None:
-        self.canv.beginForm(self._key)
-        self.canv.drawImage(self._image, 0, 0, self.width, self.height)
-        self.canv.endForm()
+        if not self.canv.hasForm(self._key):
+            self.canv.beginForm(self._key)
+            self.canv.drawImage(self._image, 0, 0, 1, 1)
+            self.canv.endForm()
+        self.canv.scale(self.width, self.height)
         self.canv.doForm(self._key)
 
 

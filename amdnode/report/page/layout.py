@@ -88,7 +88,9 @@ def _banner(wording: StudyWording) -> Iterator[Flowable]:
     whole = ((0, 0), (-1, -1))
     styles = [("BACKGROUND", *whole, REFERRAL_COLOURS[wording.referral]), ("VALIGN", *whole, "MIDDLE")]
     styles += [("LEFTPADDING", *whole, 10), ("RIGHTPADDING", *whole, 6)]
-    yield grid([[words(wording.title, 16, WHITE, bold=True), lines]], (170, FULL - 170), *styles, pad=8)
+    referral, *limits = wording.title.split(", ")
+    title = [words(referral, 16, WHITE, bold=True), *(words(limit, 11, WHITE, bold=True) for limit in limits)]
+    yield grid([[title, lines]], (170, FULL - 170), *styles, pad=8)
     if wording.signature:
         yield Spacer(0, 4)
         yield words(wording.signature, 9, most=_LONGEST_STATEMENT)
