@@ -66,6 +66,17 @@ def load_protocol(folder: Path | None, site_lesions: Sequence[str] = ()) -> Prot
     return protocol.model_copy(update={"change": protocol.change.model_copy(update={"repeatability": limits})})
 
 
+def outdated_copies(folder: Path) -> dict[Path, Path]:
+    """A site's files that are an earlier version of the shipped file that they replace, each with that file."""
+    shipped, outdated = _protocol_files(SHIPPED), {}
+    for name, path in _protocol_files(folder).items():
+        if name in shipped:
+            own, new = (read_toml(one, "Check the protocol folder.") for one in (path, shipped[name]))
+            if own.get("name") == new["name"] and own.get("version") in range(new["version"]):
+                outdated[path] = shipped[name]
+    return outdated
+
+
 def _protocol_files(folder: Path) -> dict[str, Path]:
     # Editors and file managers leave hidden copies beside a file.
     files = {path.name.lower(): path for path in sorted(folder.glob("[!.~]*.[tT][oO][mM][lL]"))}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from amdnode.grading.eyes import grade_eyes
-from amdnode.grading.files import SHIPPED, load_protocol, shipped_protocol
+from amdnode.grading.files import SHIPPED, load_protocol, outdated_copies, shipped_protocol
 from amdnode.support.errors import UserError
 from testkit import factory
 from testkit.factory import reading, spots
@@ -108,3 +108,13 @@ def test_from_copying_the_files_to_a_valid_result(tmp_path):
     (report,) = tmp_path.glob("out/*/SR-*.dcm")
     assert b"kein Befund" in report.read_bytes()
     assert_valid(report)
+
+
+def test_a_copy_from_an_earlier_release_keeps_its_referrals_and_is_named(tmp_path):
+    shipped = (SHIPPED / "nhs.toml").read_text()
+    old = shipped.replace("version = 2", "version = 1").replace('"R1", referral = "none"', '"R1", referral = "routine"')
+    (tmp_path / "nhs.toml").write_text(old)
+    (tmp_path / "icdr.toml").write_text("")
+    (tmp_path / "oedema.toml").write_text((SHIPPED / "oedema.toml").read_text())
+    assert str(load_protocol(tmp_path).scales["retinopathy"].grades[1].referral) == "routine"
+    assert outdated_copies(tmp_path) == {tmp_path / "nhs.toml": SHIPPED / "nhs.toml"}
