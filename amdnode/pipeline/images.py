@@ -35,6 +35,7 @@ from amdnode.report.seg import Planes, pack
 
 OnAnalysis: TypeAlias = Callable[[Layout, Analysis], None]
 Detect: TypeAlias = Callable[[Layout, Photograph], Detection]
+_AT_A_TIME = 30  # images among which dirt is looked for; the candidates of each take up to a megabyte
 _FAILED = "the analysis failed on this image; it needs a person's reading"
 _MACHINE_FAILED = "the node ran out of memory or another resource on this image, which may be sound; analyse it again"
 
@@ -89,15 +90,16 @@ class Images:
     def read(self, groups: Sequence[list[Instance]]) -> tuple[list[Found], tuple[Exposure, ...]]:
         """What the scans and then the photographs show, and what is to be remembered of the cameras."""
         scans: list[Found] = []
-        entries = list(filter(None, self.models.each(self._detected, self._photographs(groups, scans))))
+        photographs: list[Found] = []
+        exposures: list[Exposure] = []
+        for start in range(0, len(groups), _AT_A_TIME):
+            batch = self._photographs(groups[start : start + _AT_A_TIME], scans)
+            entries = list(filter(None, self.models.each(self._detected, batch)))
+            dirt = self._dirt(entries)
+            photographs += filter(None, self.models.each(partial(self._finish, dirt), self._announced(entries)))
+            exposures += dirt.exposures
         self.on_files([])
-        dirt, subject = Dirt(), self.study.subject
-        with self.failures.isolating("the search for dirt"):
-            detections = [(one.layout.instances[0].device, one.detection) for one in entries if one.detection]
-            dirt = find_dirt(detections, subject.study_uid, subject.patient, self.order.exposures)
-        finished = list(filter(None, self.models.each(partial(self._finish, dirt), self._announced(entries))))
-        self.on_files([])
-        return scans + finished, dirt.exposures
+        return scans + photographs, tuple(exposures)
 
     def pictures_of(self, image: ImageOutcome) -> dict[str, Pixels]:
         """A scan's maps are drawn only now, since its localizer may have come after it."""
@@ -150,6 +152,13 @@ class Images:
             self.shelf.put(layout.instances, entry := _Entry(layout, self._contents(layout), detection))
             return entry.slim()
         return None
+
+    def _dirt(self, entries: list[_Entry]) -> Dirt:
+        self.on_files([])
+        with self.failures.isolating("the search for dirt"):
+            detections = [(one.layout.instances[0].device, one.detection) for one in entries if one.detection]
+            return find_dirt(detections, self.study.subject.study_uid, self.study.subject.patient, self.order.exposures)
+        return Dirt()
 
     def _announced(self, entries: list[_Entry]) -> Iterator[_Entry]:
         for entry in entries:
