@@ -20,6 +20,7 @@ from amdnode.evaluation.observations import counted, dice_parts
 from amdnode.nets.attention import Attention
 from amdnode.nets.bundle import read_bundle
 from amdnode.nets.engine import Model
+from amdnode.nets.metadata import UNET, NetworkDef
 from amdnode.oct import elevations
 from amdnode.oct.layers import trace
 from amdnode.training.export.bundle import export
@@ -39,7 +40,7 @@ def score(model: Model, task: OctSegment) -> dict[str, float]:
     parts, rng = defaultdict(list), np.random.default_rng(0)
     for sample in (task.labelled(row) for row in task.corpus.scans if row.layers_by == "expert"):
         found = trace(sample.scan, maps)
-        errors = np.abs(found.lines - sample.lines)
+        errors = np.abs(found.lines - sample.lines[:3])
         for name, error in (("ilm_error_px", errors[0]), ("bm_error_px", errors[2])):
             parts[name].append((np.nansum(error), np.isfinite(error).sum()))
         drawn = (found.fluid > 0) & (sample.fluid[0] != UNLABELLED)
@@ -63,7 +64,9 @@ def score(model: Model, task: OctSegment) -> dict[str, float]:
 def main(data: Path, work: Path) -> None:
     corpus = read_corpus(data)
     for attention in get_args(Attention):
-        task = type("Variant", (OctSegment,), {"attention": attention})
+        task = type(
+            "Variant", (OctSegment,), {"network": NetworkDef.of(UNET, blocks=[1, 1, 1, 1], attention=attention)}
+        )
         schedule = Schedule.of(fitting := task(corpus.select("fit"), work / "cache"), STEPS)
         net = fit(fitting, schedule, work / f"attention-{attention}.pt", lambda _: None)
         validation, folder = task(corpus.select("validation"), work / "cache"), work / f"attention-{attention}"

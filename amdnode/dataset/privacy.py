@@ -17,7 +17,7 @@ from amdnode.fundus.quality import refuse_other_pictures
 from amdnode.nets.engine import Models
 from amdnode.oct.grid import grid_of
 from amdnode.oct.layers import trace
-from amdnode.oct.staging import stage_view
+from amdnode.oct.staging import lesion_load, stage_view
 from amdnode.oct.standardise import standardise
 from amdnode.support.errors import UserError
 
@@ -59,10 +59,8 @@ def blank_bscan(frame: Pixels, scan: OctScan, models: Models) -> Pixels:
     """Whatever is bright outside the retina takes the background's grey."""
     standard = standardise(frame, grid_of(scan).shape)
     found = trace(standard, models["oct-segment"].maps)
-    if (
-        models["oct-stage"].scores(stage_view(standard, found), {"mounds": 0, "fluid": 0})["not_oct"].call
-        is Call.PRESENT
-    ):
+    view = stage_view(standard, found, models["oct-stage"].input_size)
+    if models["oct-stage"].scores(view, lesion_load(found))["not_oct"].call is Call.PRESENT:
         raise Refusal("the pixels show neither a colour fundus photograph nor a B-scan")
     above, below = _RETINA_MARGIN_PX
     imaged = ndimage.maximum_filter1d(found.seen.any(axis=0), _GAP_COLUMNS)

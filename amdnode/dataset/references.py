@@ -1,7 +1,12 @@
 """The reference outlines that a labelled row gives, on the image's own pixels."""
 
+import json
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 
 from amdnode.dataset.tables import PhotoRow, Row, ScanRow, SiteLesion
@@ -15,6 +20,7 @@ from amdnode.domain.lesions import (
     touching,
 )
 from amdnode.oct.elevations import EN_FACE
+from amdnode.oct.standardise import SEGMENT_SHAPE
 from amdnode.support.pictures import read_picture
 
 PHOTO_VALUES = {
@@ -69,6 +75,41 @@ def outlines(row: Row, site: Sequence[SiteLesion] = ()) -> dict[str, tuple[tuple
     return {
         name: (lesions, np.isin(mask, own)) for name, (lesions, own) in kinds.items() if {*own} & {*row.mask_values}
     }
+
+
+def boxed_columns(row: ScanRow, kind: str, columns: int) -> Mask:
+    marked = np.zeros(columns, bool)
+    for box in row.boxes:
+        marked[max(box.left, 0) : box.right + 1] |= box.kind == kind
+    return marked
+
+
+def checked_pools(row: ScanRow, shape: tuple[int, ...]) -> Mask:
+    """Model-labelled: the proposed pools on a public scan that were judged intraretinal, subretinal, or no fluid."""
+    pools = np.zeros((3, *shape), np.uint8)
+    scale = np.divide(shape, SEGMENT_SHAPE)[::-1]
+    for kind, *corners in _checked_outlines().get(_name(row), ()):
+        outline = np.rint((np.reshape(corners, (-1, 2)) + 0.5) * scale - 0.5).astype(np.int32)
+        cv2.fillPoly(pools["isn".index(kind)], [outline], 1)
+    return pools > 0
+
+
+def checked_kinds(row: ScanRow) -> set[str]:
+    return {kind for kind, *_ in _checked_outlines().get(_name(row), ())}
+
+
+def was_checked(row: ScanRow) -> bool:
+    return _name(row) in _checked_outlines()
+
+
+def _name(row: ScanRow) -> str:
+    return f"{row.dataset}/{row.image.stem}"
+
+
+@cache
+def _checked_outlines() -> dict[str, list[list[Any]]]:
+    """By scan, each pool's kind (i, s or n), then its corners as x, y on the standardised scan."""
+    return json.loads(Path(__file__).with_name("pools.json").read_bytes())
 
 
 def marked_columns(row: Row) -> Mask | slice:

@@ -9,7 +9,7 @@ from amdnode.oct.grid import Grid
 
 ALONG_BSCANS = np.array([[0, 0, 0], [1, 1, 1], [0, 0, 0]], bool)
 EN_FACE = ndimage.generate_binary_structure(2, 1)
-_RESTING_PX = (2.5, 5.5)  # from the middle of a healthy RPE to Bruch's membrane
+_RESTING_PX = (2.5, 6.0)  # from the middle of a healthy RPE to Bruch's membrane
 _FOOT_PX, _LOWEST_PEAK_PX = 1.3, 3
 _DETACHMENT_HEIGHT_MM, _DETACHMENT_FLANK_MM, _DETACHMENT_WIDTH_MM = 0.2, 0.05, 0.35
 

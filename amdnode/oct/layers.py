@@ -1,25 +1,29 @@
-"""One standardised B-scan to its three layers, in order and finer than a pixel, and its fluid."""
+"""One standardised B-scan to its layers, in order and finer than a pixel, its fluid, its atrophy and its fovea."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import cv2
 import numpy as np
-from scipy import linalg, ndimage
+from scipy import linalg, ndimage, special
 
 from amdnode.domain.arrays import Floats, Mask, Pixels, resize
-from amdnode.domain.lesions import FLUIDS
+from amdnode.domain.lesions import ATROPHY, FLUIDS
 
 LAYERS = ("ilm", "rpe", "bm")
+TRACED = (*LAYERS, "ez")  # the ellipsoid zone tells the two fluids apart
+FOVEA = "fovea"
+ATROPHY_BAND_PX = (10, 14)  # above and below Bruch's membrane
 _REACH_PX = 5  # around a column's likeliest row
 _SEEN_FROM = 0.4  # the probability that the layer lies within that reach
-_SMOOTH_COLUMNS = (15, 1, 31)  # the RPE alone may rise sharply
+_SMOOTH_COLUMNS = (15, 1, 31, 1)  # the RPE alone may rise sharply
 _STRAY_PX = 12
 _STIFFNESS, _UNDER_ELEVATION_WEIGHT = 2000, 0.1
 _RIGID, _HOP_PX, _ELEVATION_COLUMNS, _ROUNDS = 20_000, 0.7, 41, 4
 _SMALLEST_POOL_PX = 20
-_FLAT_PX, _FLAT_COLUMNS = 6, 25
+_ZONE_VOTE = 0.5  # against at most 1 from the two outlines
+_FLAT_PX, _FLAT_COLUMNS = 6.5, 25
 _MARGIN_SHARE, _FORGIVEN_COLUMNS = 0.25, 4
 _BLOCK_PX = 16
 _BAND_STEP_PX = 64
@@ -30,6 +34,11 @@ class Trace:
     lines: Floats  # the rows of the ILM, the RPE and Bruch's membrane in each column
     seen: Mask  # where each was found, not bridged
     fluid: Pixels  # 0, or the position from 1 in FLUIDS
+    marks: dict[str, Floats] = field(default_factory=dict)  # atrophy and the fovea: each column's probability
+
+    def mark(self, name: str) -> Floats:
+        """Nought if the bundle has no such output."""
+        return self.marks.get(name, np.zeros(self.lines.shape[1], np.float32))
 
     @cached_property
     def fluid_heights(self) -> Floats:
@@ -56,10 +65,18 @@ class Trace:
 def trace(scan: Pixels, segmenter: Callable[[Pixels], dict[str, Floats]]) -> Trace:
     band = _retina_band(scan)
     maps = segmenter(scan[band])
-    lines, seen = find_lines(np.stack([maps[name] for name in LAYERS]))
+    lines, seen = find_lines(np.stack([maps[name] for name in TRACED if name in maps]))
     fluid = np.zeros(scan.shape, np.uint8)
     fluid[band] = _pools([maps[lesion.name] for lesion in FLUIDS], lines, seen)
-    return Trace(lines + band.start, seen, fluid)
+    ilm, _, bm = lines[:3]
+    spans = {ATROPHY.name: (bm - ATROPHY_BAND_PX[0], bm + ATROPHY_BAND_PX[1]), FOVEA: (ilm, bm)}
+    marks = {name: _mean_between(maps[name], *span) * seen[0] for name, span in spans.items() if name in maps}
+    return Trace(lines[:3] + band.start, seen[:3], fluid, marks)
+
+
+def _mean_between(logits: Floats, top: Floats, bottom: Floats) -> Floats:
+    rows = np.clip(np.linspace(top, bottom, 7)[1:-1], 0, len(logits) - 1).astype(int)
+    return special.expit(np.take_along_axis(logits, rows, axis=0)).mean(axis=0)
 
 
 def find_lines(logits: Floats) -> tuple[Floats, Mask]:
@@ -71,12 +88,13 @@ def find_lines(logits: Floats) -> tuple[Floats, Mask]:
     lines = (weights * near).sum(axis=1) / weights.sum(axis=1)
     seen = weights.sum(axis=1) / (1 + odds.sum(axis=1)) > _SEEN_FROM
     columns = np.arange(logits.shape[2])
-    for line, found, width in zip(lines, seen, _SMOOTH_COLUMNS, strict=True):
+    for line, found, width in zip(lines, seen, _SMOOTH_COLUMNS, strict=False):
         found[found] = np.abs(line[found] - ndimage.median_filter(line[found], width, mode="nearest")) <= _STRAY_PX
         if found.any():
             line[:] = np.interp(columns, columns[found], line[found])
     lines[2] = _membrane(lines[2], seen[2], lines[2] - lines[1] < _FLAT_PX)
-    return np.minimum.accumulate(lines[::-1])[::-1].astype(np.float32), seen
+    lines[:3] = np.minimum.accumulate(lines[2::-1])[::-1]
+    return lines.astype(np.float32), seen
 
 
 def _membrane(line: Floats, seen: Mask, flat: Mask) -> Floats:
@@ -114,7 +132,7 @@ def _retina_band(scan: Pixels) -> slice:
 
 
 def _pools(logits: list[Floats], lines: Floats, seen: Mask) -> Pixels:
-    """Fluid lies between the ILM and the RPE, and each pool is of one kind."""
+    """Fluid lies between the ILM and the RPE, and each pool is of one kind: subretinal, under the ellipsoid zone."""
     fluid = np.zeros(logits[0].shape, np.uint8)
     if max(plane.max() for plane in logits) < -1:
         return fluid
@@ -122,6 +140,9 @@ def _pools(logits: list[Floats], lines: Floats, seen: Mask) -> Pixels:
     depth = np.arange(len(fluid))[:, None]
     wet = (within + under > 0.5) & (depth > lines[0]) & (depth < lines[1]) & seen.any(axis=0)
     count, pools, stats, _ = cv2.connectedComponentsWithStats(wet.astype(np.uint8))
-    kinds = 1 + (np.bincount(pools[wet], (under - within)[wet], count) > 0)
+    votes = under - within
+    if len(lines) > len(LAYERS):
+        votes += _ZONE_VOTE * np.sign(depth - lines[-1]) * seen[-1]
+    kinds = 1 + (np.bincount(pools[wet], votes[wet], count) > 0)
     fluid[wet] = (kinds * (stats[:, cv2.CC_STAT_AREA] >= _SMALLEST_POOL_PX))[pools[wet]]
     return fluid

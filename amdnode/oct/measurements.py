@@ -1,17 +1,18 @@
 """Each lesion's height in every column to numbers: the lesion table, and each kind's totals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from amdnode.domain.arrays import Floats, Mask
-from amdnode.domain.lesions import DRUSEN, Finding, Largest, Lesion, Spot, Zone
+from amdnode.domain.lesions import ATROPHY, DRUSEN, Finding, Largest, Lesion, Spot, Zone
 from amdnode.oct.elevations import run_lengths
 from amdnode.oct.grid import Grid
 
 _EDGE_PX = 2  # a lesion's blurred feet do not count toward its width
 _CENTRAL_RADII_MM = {"central_3mm": 1.5, "central_5mm": 2.5}
+_FLUID_RADII_MM = {"central_1mm": 0.5, "central_6mm": 3.0}
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def measure(lesion: Lesion, height_px: Floats, field: ScannedArea, disc_mm: floa
         float(own_sections.max()),
         float(bulk[index]) if in_volume else None,
     )
-    return Finding(
+    finding = Finding(
         lesion,
         count,
         bscan_count=bscan_count,
@@ -78,9 +79,20 @@ def measure(lesion: Lesion, height_px: Floats, field: ScannedArea, disc_mm: floa
         volume_mm3=float(bulk.sum()) if in_volume else None,
         zones=tuple(zones),
         largest=largest,
-    ), spots
+    )
+    if lesion is ATROPHY:  # what is missing has no height
+        finding = replace(finding, area_mm2=finding.area_mm2 if in_volume else None, volume_mm3=None, largest=None)
+    return finding, spots
 
 
-def covered_zones(field: ScannedArea) -> dict[str, float]:
+def central_nanolitres(height_px: Floats, field: ScannedArea) -> dict[str, float]:
+    assert field.slabs_mm is not None
+    assert field.fovea_mm is not None
+    nanolitres = 1000 * height_px * field.grid.row_mm * field.grid.column_mm * field.slabs_mm[:, None]
+    zones = covered_zones(field, _FLUID_RADII_MM)
+    return {name: float(nanolitres[field.fovea_mm < radius].sum()) for name, radius in zones.items()}
+
+
+def covered_zones(field: ScannedArea, radii_mm: dict[str, float] = _CENTRAL_RADII_MM) -> dict[str, float]:
     """The central circles that the scan covers, all but a sliver, and their radii."""
-    return {name: radius for name, radius in _CENTRAL_RADII_MM.items() if field.covered_mm >= 0.8 * radius}
+    return {name: radius for name, radius in radii_mm.items() if field.covered_mm >= 0.8 * radius}

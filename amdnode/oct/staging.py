@@ -7,12 +7,19 @@ import numpy as np
 
 from amdnode.domain.arrays import Pixels, resize
 from amdnode.domain.evidence import Call, Score
+from amdnode.domain.lesions import ATROPHY
 from amdnode.oct.elevations import ALONG_BSCANS, heights, resting_gap
 from amdnode.oct.layers import Trace
-from amdnode.oct.standardise import SEGMENT_SHAPE, STAGE_SHAPE
+from amdnode.oct.standardise import SEGMENT_SHAPE
 
-LOADS = ("mounds", "fluid")
-LOAD_OF = {"amd": "mounds", "neovascular": "fluid", "oedema": "fluid"}
+LOADS = ("mounds", "fluid", "atrophy")
+NAMED_OTHERS = ("epiretinal_membrane", "hole_or_traction")
+# Each sign of disease, and the lesion that backs it.
+LOAD_OF = {
+    **dict.fromkeys(("amd", "reticular_pseudodrusen", "hyperreflective_foci"), "mounds"),
+    **dict.fromkeys(("neovascular", "oedema", "other", *NAMED_OTHERS), "fluid"),
+    "atrophy": "atrophy",
+}
 DENSE_VOLUME = 15  # from this many B-scans on, a true lesion is expected in two neighbours
 _EDGE_COLUMNS = 12  # where Bruch's membrane has support on one side only
 
@@ -20,14 +27,15 @@ _EDGE_COLUMNS = 12  # where Bruch's membrane has support on one side only
 def lesion_load(trace: Trace) -> dict[str, float]:
     """How much of each lesion a B-scan shows, as the classifier's calibration weighs it."""
     height = heights(trace.gap[None], resting_gap(trace.gap), ALONG_BSCANS)[0, _EDGE_COLUMNS:-_EDGE_COLUMNS]
-    return {"mounds": float(np.log1p(height.max() / 2)), "fluid": float(np.log1p(trace.fluid_heights.sum() / 50))}
+    amounts = (height.max() / 2, trace.fluid_heights.sum() / 50, trace.mark(ATROPHY.name).sum() / 10)
+    return dict(zip(LOADS, np.log1p(amounts).tolist(), strict=True))
 
 
-def stage_view(scan: Pixels, trace: Trace) -> Pixels:
+def stage_view(scan: Pixels, trace: Trace, shape: tuple[int, int]) -> Pixels:
     """The classifier's input. A deeper or shallower scan than usual is cut or padded around the retina."""
     rows, usual = len(scan), SEGMENT_SHAPE[0]
     top = int(np.clip(np.median(trace.lines[1]) - 0.6 * usual, 0, max(rows - usual, 0)))
-    return resize(np.pad(scan, ((0, max(usual - rows, 0)), (0, 0)))[top : top + usual], *STAGE_SHAPE)
+    return resize(np.pad(scan, ((0, max(usual - rows, 0)), (0, 0)))[top : top + usual], *shape)
 
 
 def pool(frames: Sequence[Score], readable: Sequence[bool], outlined: Sequence[bool]) -> Score:

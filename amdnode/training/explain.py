@@ -11,6 +11,7 @@ from pydicom.misc import is_dicom
 
 from amdnode.domain.arrays import Floats, Pixels, resize, to_batch
 from amdnode.domain.images import OctScan, Refusal
+from amdnode.domain.lesions import FLUIDS
 from amdnode.grading.files import shipped_protocol
 from amdnode.ingest.folders import find_studies
 from amdnode.ingest.study import StudyReader
@@ -24,7 +25,6 @@ from amdnode.oct.layers import LAYERS, trace
 from amdnode.oct.standardise import standardise
 from amdnode.support.errors import UserError
 from amdnode.support.pictures import read_picture
-from amdnode.training.oct.segment import OctSegment
 
 
 def scans_in(paths: Sequence[Path]) -> Iterator[tuple[str, OctScan]]:
@@ -39,6 +39,7 @@ def scans_in(paths: Sequence[Path]) -> Iterator[tuple[str, OctScan]]:
 class Explainer:
     def __init__(self, models: Models) -> None:
         self._models, self._net = models, load_network(models["oct-segment"].bundle)
+        self._outputs = models["oct-segment"].bundle.metadata.outputs
 
     def save(self, scan: OctScan, numbers: Iterable[int], folder: Path) -> None:
         try:
@@ -51,16 +52,16 @@ class Explainer:
         np.savez_compressed(folder / "layers.npz", ilm=layers[:, 0], rpe=layers[:, 1], bm=layers[:, 2])
         for number in numbers:
             frame = scan.frames[number - 1]
-            activation = activation_map(self._net, standardise(frame, grid_of(scan).shape))
+            activation = activation_map(self._net, self._outputs, standardise(frame, grid_of(scan).shape))
             Image.fromarray(_picture(frame, activation)).save(folder / f"activation-{number:03}.png", compress_level=1)
 
 
-def activation_map(net: ResNetUnet, scan: Pixels) -> Floats:
+def activation_map(net: ResNetUnet, outputs: Sequence[str], scan: Pixels) -> Floats:
     """LayerCAM, from 0 to 1, summed over the stages. The class is the lesions; with none, it is the RPE."""
 
     def maps(part: Pixels) -> dict[str, Floats]:
         logits = net(torch.from_numpy(to_batch([part])))[0].detach().numpy()
-        return {name: resize(plane, *part.shape) for name, plane in zip(OctSegment.outputs, logits, strict=True)}
+        return {name: resize(plane, *part.shape) for name, plane in zip(outputs, logits, strict=True)}
 
     found = trace(scan, maps)
     raised = heights(found.gap[None], resting_gap(found.gap), ALONG_BSCANS)[0] > 0
@@ -68,7 +69,9 @@ def activation_map(net: ResNetUnet, scan: Pixels) -> Floats:
     stages = net.encode(torch.from_numpy(to_batch([scan])))
     logits = torch.nn.functional.interpolate(net.decode(stages), scan.shape, mode="bilinear")[0]
     evidence = logits[LAYERS.index("rpe"), found.lines[1, columns].round().astype(int), columns].sum()
-    evidence = evidence + logits[len(LAYERS) :].amax(0)[torch.from_numpy(found.fluid > 0)].sum()
+    evidence = (
+        evidence + logits[[outputs.index(one.name) for one in FLUIDS]].amax(0)[torch.from_numpy(found.fluid > 0)].sum()
+    )
     total = np.zeros(scan.shape, np.float32)
     for stage, gradient in zip(stages, torch.autograd.grad(evidence, stages), strict=True):
         share = (gradient.relu() * stage).sum(1)[0].detach().numpy()

@@ -79,7 +79,7 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
     saved = time.monotonic()
     for step, (pixels, targets) in enumerate(_loader(task, schedule, done, device), done):
         torch.manual_seed(step)
-        images, targets = to_input(pixels, device), targets.to(device, non_blocking=True)
+        images, targets = to_input(pixels, device), task.unpacked(targets.to(device, non_blocking=True))
         targets.masked_fill_(fixed.view(-1, *[1] * (targets.ndim - 2)), torch.nan)
         logits = _logits(net, images)
         loss = _loss(task, logits, targets)

@@ -129,6 +129,10 @@ class Task(ABC):
         """The train split's rows to fit on, and those of the patients who are held out."""
         return corpus.select("fit"), corpus.select("validation")
 
+    def unpacked(self, targets: Any) -> Any:
+        """A batch of drawn targets, as a tensor on the network's device, in the form of the held-out ones."""
+        return targets
+
     def site_lesions(self) -> dict[str, AddedLesion]:
         return {}
 

@@ -9,7 +9,7 @@ from amdnode.dataset.references import drusen_from_layers
 from amdnode.demo import phantom
 from amdnode.domain.evidence import Call, Score
 from amdnode.oct import elevations, etdrs
-from amdnode.oct.fovea import find_fovea
+from amdnode.oct.fovea import find_pit, in_mm, place_fovea
 from amdnode.oct.grid import Grid
 from amdnode.oct.layers import find_lines
 from amdnode.oct.staging import pool
@@ -61,13 +61,37 @@ def test_layers_come_out_in_order_and_finer_than_a_pixel(rows, seed):
 @settings(max_examples=25)
 @given(x=st.floats(1.3, 6.7), y=st.floats(1.3, 6.7))
 def test_the_fovea_is_found_wherever_it_lies(x, y):
-    column, frame = find_fovea(phantom.thickness_um(np.hypot(ALONG - x, ACROSS - y)) / 1000, GRID)
+    column, frame = find_pit(phantom.thickness_um(np.hypot(ALONG - x, ACROSS - y)) / 1000, GRID)
     assert (column * GRID.column_mm, frame / 8) == pytest.approx((x, y), abs=0.04)
 
 
 @pytest.mark.parametrize("place", [(4, -0.3), (0.2, 4), (40, 40)])
 def test_a_pit_at_or_past_the_edge_is_no_fovea(place):
-    assert find_fovea(phantom.thickness_um(np.hypot(ALONG - place[0], ACROSS - place[1])) / 1000, GRID) is None
+    assert find_pit(phantom.thickness_um(np.hypot(ALONG - place[0], ACROSS - place[1])) / 1000, GRID) is None
+
+
+def blob(x, y):
+    return np.exp(-((np.hypot(ALONG - x, ACROSS - y) / 0.3) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("pit", "seen", "earlier", "distorted", "place", "method"),
+    [
+        ((4.5, 4), [(4.6, 4)], None, True, (4.5, 4), "pit"),
+        ((6, 4), [(4.2, 3.5)], None, True, (4.2, 3.5), "learnt"),
+        (None, [(4.3, 4), (6.5, 4)], None, True, (4.3, 4), "learnt"),
+        (None, [(3, 4), (5, 4)], (1, 0), True, (5, 4), "learnt"),
+        ((6, 4), [], None, False, (6, 4), "pit"),
+        ((6, 4), [], None, True, (4, 4), "centre"),
+        ((4.3, 4), [], None, True, (4.3, 4), "pit"),
+        ((6, 4), [], (-0.5, 0.75), True, (3.5, 4.75), "earlier_visit"),
+    ],
+)
+def test_the_dip_beside_a_swelling_is_not_taken_for_the_fovea(pit, seen, earlier, distorted, place, method):
+    likelihood = sum((blob(*one) for one in seen), np.zeros(ALONG.shape))
+    pit = pit and (pit[0] / GRID.column_mm, pit[1] * 8)
+    found, how = place_fovea(pit, likelihood, GRID, earlier, distorted=distorted)
+    assert (in_mm(found, GRID), how) == (pytest.approx(place, abs=0.04), method)
 
 
 @settings(max_examples=16)

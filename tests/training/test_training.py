@@ -67,8 +67,9 @@ def test_every_task_draws_labelled_examples(folder, name):
     task, rng = TASKS[name](read_corpus(folder).select("train"), folder / "cache"), np.random.default_rng(0)
     for example in (task.draw(rng) for _ in range(40)):
         assert (example.image.dtype, np.atleast_3d(example.image).shape[2]) == (np.uint8, task.input_shape[0])
-        assert example.target.shape == (len(task.outputs), *(() if task.goals else example.image.shape[:2]))
-        assert 0 <= np.nanmin(example.target) <= np.nanmax(example.target) <= 1
+        target = task.unpacked(torch.from_numpy(example.target)[None])[0].numpy()
+        assert target.shape == (len(task.outputs), *(() if task.goals else example.image.shape[:2]))
+        assert 0 <= np.nanmin(target) <= np.nanmax(target) <= 1
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, 3, 4, 4)])

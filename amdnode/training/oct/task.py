@@ -1,40 +1,51 @@
 """What the two OCT tasks share: labelled B-scans, with the gaps in their labels filled by the last UNet."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 
-import cv2
 import numpy as np
+from scipy import ndimage
 
 from amdnode.dataset.tables import ScanRow
-from amdnode.domain.arrays import Floats, Pixels, between
+from amdnode.domain.arrays import Floats, Pixels
+from amdnode.oct.fovea import find_pit
+from amdnode.oct.grid import Grid
 from amdnode.oct.layers import Trace, trace
 from amdnode.oct.staging import lesion_load
+from amdnode.oct.standardise import SEGMENT_SHAPE
 from amdnode.training.oct.labels import (
-    PRESENT,
+    RESTING_PX,
     UNLABELLED,
     Labelled,
-    doubtful,
+    is_dry,
+    standard_atrophy,
     standard_fluid,
     standard_lines,
     standard_scan,
 )
+from amdnode.training.oct.taught import fovea_mark, taught_fluid, taught_lines
 from amdnode.training.task import Task
 
-_FLAT_RPE = ("normal", "no_dme", "dme")
-_DISC_COLUMNS = 70
 _LOADS_OF = {"drusen": ("mounds",), "wet": ("mounds", "fluid"), "dme": ("fluid",)}
-_FROM_A_SICK_VOLUME, _FROM_ANOTHER_VOLUME = 3, 8
+_FROM_A_SICK_VOLUME, _FROM_ANOTHER_VOLUME = 3, 25
+_FOR_OFFSETS = 40
+_FAR_APART_PX = np.array([[14], [7]])  # the RPE and Bruch's membrane
+_USUAL = Grid(SEGMENT_SHAPE, 2 / SEGMENT_SHAPE[0], 6 / SEGMENT_SHAPE[1], None, measured=False)
 
 
 class OctTask(Task):
     @cached_property
-    def telling(self) -> list[ScanRow]:
-        """The B-scans that their diagnosis is true of. Most of a sick volume looks healthy, so only its worst count."""
+    def _volumes(self) -> dict[object, list[ScanRow]]:
         volumes = defaultdict(list)
         for row in self.corpus.scans:
-            volumes[row.person, row.visit, row.eye, row.volume or row.image].append(row)
-        return [row for rows in volumes.values() for row in (self._few_of(rows) if rows[0].volume else rows)]
+            volumes[_volume_of(row)].append(row)
+        return dict(volumes)
+
+    @cached_property
+    def telling(self) -> list[ScanRow]:
+        """The B-scans that their diagnosis is true of. Most of a sick volume looks healthy, so only its worst count."""
+        return [row for rows in self._volumes.values() for row in (self._few_of(rows) if rows[0].volume else rows)]
 
     def _few_of(self, volume: list[ScanRow]) -> list[ScanRow]:
         if not (kinds := _LOADS_OF.get(volume[0].diagnosis or "")):
@@ -43,63 +54,93 @@ class OctTask(Task):
             return []
 
         def traced_load(row: ScanRow) -> Floats:
-            load = lesion_load(self.traced(standard_scan(row)))
+            load = lesion_load(self.traced_row(row))
             return np.array(sum(load[kind] for kind in kinds))
 
-        version = self.other_model("oct-segment").bundle.identity
-        return sorted(volume, key=lambda row: -float(self.cached(traced_load, row, version)))[:_FROM_A_SICK_VOLUME]
+        return sorted(volume, key=lambda row: -float(self.cached(traced_load, row, self._teacher)))[
+            :_FROM_A_SICK_VOLUME
+        ]
 
-    def having(self, *diagnoses: str) -> list[ScanRow]:
-        return [row for row in self.telling if row.diagnosis in diagnoses]
+    def having(self, *labels: str) -> list[ScanRow]:
+        """By diagnosis or finding."""
+        return [row for row in self.telling if row.diagnosis in labels or row.finding in labels]
+
+    @cached_property
+    def _teacher(self) -> str:
+        return self.other_model("oct-segment").bundle.identity if self.bundles else ""
 
     def traced(self, scan: Pixels) -> Trace:
         return trace(scan, self.other_model("oct-segment").maps)
 
+    def traced_row(self, row: ScanRow) -> Trace:
+        def whole_trace(row: ScanRow) -> Floats:
+            found = self.traced(self.cached(standard_scan, row))
+            return np.vstack([found.lines, found.seen, found.fluid]).astype(np.float32)
+
+        lines, seen, fluid = np.split(self.cached(whole_trace, row, self._teacher), (3, 6))
+        return Trace(lines, seen > 0, fluid.astype(np.uint8))
+
     def labelled(self, row: ScanRow) -> Labelled:
-        scan, lines = self.cached(standard_scan, row), self.cached(standard_lines, row)
-        fluid = self.cached(standard_fluid, row)
-        if self.bundles:
-            lines = np.where(np.isnan(lines), self.own_lines(row), lines)
-            fluid = fluid if row.mask else np.where(fluid == UNLABELLED, self._own_fluid(row), fluid)
-        return Labelled(scan, lines, fluid)
+        def column_labels(row: ScanRow) -> Floats:
+            lines, atrophy = self.cached(standard_lines, row), self.cached(standard_atrophy, row)
+            if self.bundles:
+                if row.layers_by == "model":  # where two models are far apart, one has lost its way
+                    apart = (np.abs(lines[1:3] - self.traced_row(row).lines[1:]) > _FAR_APART_PX).any(axis=0)
+                    lines = np.where(ndimage.binary_dilation(apart, iterations=4), np.nan, lines)
+                lines = np.where(np.isnan(lines), self.own_lines(row), lines)
+                lines[2, atrophy > 0.5] = (self.traced_row(row).lines[2] + self._offsets[2])[atrophy > 0.5]
+            else:
+                lines = lines.copy()
+            lines[1, atrophy > 0.5], lines[3, atrophy > 0.5] = lines[2, atrophy > 0.5] - RESTING_PX, np.nan
+            return np.vstack([lines, atrophy, self._fovea(row)]).astype(np.float32)
 
-    def _own_fluid(self, row: ScanRow) -> Pixels:
-        """In a sick eye the dark pools that the last UNet found; and no fluid in bright tissue, nor at the disc."""
-
-        def traced_fluid(row: ScanRow) -> Pixels:
-            scan = self.cached(standard_scan, row)
-            fluid = np.full((2, *scan.shape), UNLABELLED, np.uint8)
-            if row.diagnosis not in ("wet", "dme", "no_dme"):
-                return np.zeros_like(fluid) if row.diagnosis else fluid
-            found, brightness = self.traced(scan), cv2.blur(scan, (3, 3))
-            near = cv2.dilate(found.fluid, np.ones((5, 5), np.uint8)) > 0
-            outside = ~between(found.lines[0] - 3, found.lines[2] + 3, len(scan)) & found.seen.all(axis=0)
-            fluid[:, ((brightness > 90) & ~near) | outside] = 0
-            if row.diagnosis == "no_dme":
-                fluid[:, ~near] = fluid[..., :_DISC_COLUMNS] = fluid[..., -_DISC_COLUMNS:] = 0
+        def fluid_labels(row: ScanRow) -> Pixels:
+            fluid = self.cached(standard_fluid, row)
+            if row.mask or not self.bundles or is_dry(row):
                 return fluid
-            pools = (found.fluid > 0) & (brightness < 70)
-            fluid[:, pools] = (found.fluid[pools] == np.array([[1], [2]])) * PRESENT
-            return fluid
+            taught = taught_fluid(row, self.cached(standard_scan, row), self.traced_row(row))
+            return np.where(taught == UNLABELLED, fluid, taught)
 
-        return self.cached(traced_fluid, row, self.other_model("oct-segment").bundle.identity)
+        lines, marks = np.split(self.cached(column_labels, row, self._teacher), (4,))
+        return Labelled(self.cached(standard_scan, row), lines, self.cached(fluid_labels, row, self._teacher), marks)
 
     def own_lines(self, row: ScanRow) -> Floats:
-        """The ILM where the last UNet saw it, and in eyes with no AMD the outer two layers where they lie flat."""
-
         def traced_lines(row: ScanRow) -> Floats:
-            found = self.traced(scan := self.cached(standard_scan, row))
-            lines = np.where(found.seen, found.lines, np.nan)
-            lines[1:, doubtful(scan, *lines[1:], flat=True) | (row.diagnosis not in _FLAT_RPE)] = np.nan
-            return lines
+            return taught_lines(row, self.cached(standard_scan, row), self.traced_row(row), self._offsets)
 
-        return self.cached(traced_lines, row, self.other_model("oct-segment").bundle.identity)
+        return self.cached(traced_lines, row, self._teacher)
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        """How far each of the experts' layers lies below the last UNet's."""
+        rows = [row for row in self.corpus.scans if row.layers_by == "expert" and row.diagnosis == "normal"]
+        rows = rows[:: max(1, len(rows) // _FOR_OFFSETS)]
+        errors = [self.cached(standard_lines, row)[:3] - self.traced_row(row).lines for row in rows]
+        by_layer = np.hstack(errors) if rows else np.zeros((3, 1))
+        return np.array([0 if np.isnan(one).all() else np.nanmedian(one) for one in by_layer])
+
+    def _fovea(self, row: ScanRow) -> Floats:
+        columns = SEGMENT_SHAPE[1]
+        volume = self._volumes[_volume_of(row)]
+        is_raster = len(volume) > 1 and all(one.across_mm is not None for one in volume)
+        if not self.bundles or (row.volume and not is_raster):
+            return np.full(columns, np.nan)
+        across = np.array([one.across_mm for one in volume]) if is_raster else None
+
+        def pit_place(_: ScanRow) -> Floats:
+            thickness = np.stack([np.diff(self.traced_row(one).lines[::2], axis=0)[0] for one in volume])
+            pit = find_pit(thickness * _USUAL.row_mm, replace(_USUAL, across_mm=across))
+            return np.array(pit or (np.nan, np.nan))
+
+        column, frame = self.cached(pit_place, volume[0], self._teacher)
+        away = 0 if across is None else np.interp(frame, np.arange(len(across)), across) - row.across_mm
+        return fovea_mark(row, None if np.isnan(column) else column, columns, _USUAL.column_mm, away)
 
     @cached_property
     def canvases(self) -> list[ScanRow]:
         """Healthy scans whose layers are known well enough to draw lesions on."""
         rows = [row for row in self.having("normal") if row.layers]
-        return [row for row in rows if np.isnan(self.cached(standard_lines, row)[1]).mean() < 0.05]
+        return [row for row in rows if np.isnan(self.labelled(row).lines[1]).mean() < 0.05]
 
     @cached_property
     def plain_diabetic(self) -> list[ScanRow]:
@@ -107,3 +148,7 @@ class OctTask(Task):
         middle = slice(90, -90)
         rows = self.having("no_dme") if self.bundles else []
         return [row for row in rows if np.isnan(self.own_lines(row)[1, middle]).mean() < 0.03]
+
+
+def _volume_of(row: ScanRow) -> object:
+    return row.person, row.visit, row.eye, row.volume or row.image
