@@ -15,6 +15,7 @@ def train(
     steps: Annotated[int | None, typer.Option(min=1, help="Steps instead of the usual number.")] = None,
     start: Annotated[Path | None, typer.Option(help="Fine-tune these bundles instead of the shipped ones.")] = None,
     from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Start from ImageNet weights.")] = False,
+    further: Annotated[bool, typer.Option("--further", help="Train on by the full recipe; for large folders.")] = False,
     work: Annotated[Path, typer.Option(help="Cache and checkpoints; a run resumes from here.")] = Path("training-work"),
 ) -> None:
     """Fine-tune the models on a labelled folder. It reads the train split alone, then calibrates and exports them."""
@@ -26,8 +27,8 @@ def train(
 
     if unknown := set(model or ()) - TASKS.keys():
         raise UserError(f"There is no model {unknown.pop()}. The models are {', '.join(TASKS)}.")
-    if start and from_scratch:
-        raise UserError("Give either --start or --from-scratch.")
+    if from_scratch and (start or further):
+        raise UserError("--from-scratch goes with neither --start nor --further.")
     if out.resolve() == (origin := start or shipped_models()).resolve():
         raise UserError(f"{out} holds the bundles to start from. Name another folder for --out.")
     corpus = read_corpus(data)
@@ -37,12 +38,12 @@ def train(
         raise UserError(f'Training needs {error.name}. In the checkout, run: pip install ".[train]"') from None
 
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
-    run, trained = TrainingRun(corpus, None if from_scratch else origin, out, work, steps), False
+    run, trained = TrainingRun(corpus, None if from_scratch else origin, out, work, steps, further), False
     for name in (name for name in TASKS if name in (model or (*NAMES, *[SITE] * bool(corpus.lesions)))):
         try:
             metadata = run.train(name, partial(progress, f"Training {name}"), partial(track, f"Validating {name}"))
         except TooFewLabels as problem:
-            if model or from_scratch:
+            if model or from_scratch or further:
                 raise
             say(f"{name} stays as it is. {problem}")
             continue

@@ -59,7 +59,7 @@ class _Batches(Dataset[tuple[Pixels, Floats]]):
 
 
 def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int], None]) -> Net:
-    """The trained network, from the task's start or else from ImageNet. `report` is given the steps done."""
+    """The trained network, from a bundle's weights or else from ImageNet. `report` is given the steps done."""
     device = training_device()
     torch.manual_seed(0)
     net = _at_start(task).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -189,7 +189,7 @@ def line_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 
 def _at_start(task: Task) -> Net:
     """A bundle's outputs are matched by name, and new ones start untrained."""
-    start = task.start
+    start = task.start or task.initial
     net = build(task.network_def)
     if not start:
         net.load_imagenet()

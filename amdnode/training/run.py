@@ -28,15 +28,17 @@ class TrainingRun:
     out: Path
     work: Path
     steps: int | None
+    further: bool = False  # train `start` on by the full recipe, rather than fine-tune it
 
     def train(
         self, name: str, progress: Callable[[int], AbstractContextManager[Callable[[int], None]]], track: Track
     ) -> Metadata:
-        start = self._start_of(name)
+        start = None if self.further else self._start_of(name)
         others = (self.out, self.start or shipped_models())
         fitting, validation = (
             TASKS[name](part, self.work / "cache", others, start) for part in TASKS[name].parts(self.corpus)
         )
+        fitting.initial = self._start_of(name) if self.further else None
         if not fitting.has_labels:
             raise TooFewLabels(f"The train split has no labels for {name}.")
         if not (examples := list(track(validation.held_out()))) and fitting.goals:  # a segmenter needs no calibration
@@ -82,6 +84,7 @@ def _fingerprint(task: Task, schedule: Schedule) -> str:
         task.network_def,
         task.input_shape,
         task.start and task.start.identity,
+        task.initial and task.initial.identity,
         schedule.only,
     )
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]

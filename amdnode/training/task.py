@@ -75,6 +75,7 @@ class Task(ABC):
     steps: ClassVar[int]
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]
+    initial: Bundle | None = None  # the full recipe starts from these weights, if given, and else from ImageNet's
     weight_decay: ClassVar[float] = 0.02
     averaged_share: ClassVar[float] = 0  # if given, the weights are a moving average over about this share of the steps
     tuning: ClassVar[Tuning] = Tuning(

@@ -171,3 +171,12 @@ def test_fine_tuning_starts_from_the_bundles_weights(folder):
     task.start = read_bundle(shipped_models() / "oct-stage")
     with pytest.raises(UserError, match="another kind of network"):
         fit(task, Schedule(0, 1, 0), folder / "a.pt", lambda _: None)
+
+
+def test_further_training_starts_from_the_bundles_weights_by_the_full_recipe(folder):
+    task = OctSegment(read_corpus(folder).select("fit"), folder / "cache")
+    task.initial = read_bundle(shipped_models() / "oct-segment")
+    started = fit(task, Schedule(0, 1, 0), folder / "a.pt", lambda _: None).state_dict()
+    shipped = load_file(task.initial.folder / WEIGHTS)
+    assert all(torch.equal(value.float(), shipped[name].float()) for name, value in started.items())
+    assert Schedule.of(task).learning_rate == OctSegment.learning_rate

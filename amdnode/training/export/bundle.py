@@ -52,6 +52,7 @@ def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], fo
         calibration, validation = _calibrated(task, schedule, np.stack(list(logits)), examples)
     else:
         calibration, validation = {}, _measured(task, logits, examples)
+    origins = {"start": task.start, "initial": task.initial}
     metadata = Metadata(
         name=task.name,
         version=__version__,
@@ -60,7 +61,7 @@ def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], fo
         mirror_signs=task.mirror_signs,
         calibration=calibration,
         sha256={name: checksum(folder / name) for name in (ONNX, WEIGHTS)},
-        recipe=asdict(schedule) | ({"start": task.start.identity} if task.start else {}) | task.teachers,
+        recipe=asdict(schedule) | {key: one.identity for key, one in origins.items() if one} | task.teachers,
         validation=validation,
     )
     write_configs(folder, metadata, task.network_def)
