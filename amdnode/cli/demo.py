@@ -29,4 +29,6 @@ def demo(
         show_study(summary)
     show_table("Declined, with no result written", trip.ignored)
     show_table(f"The PACS received these; they are saved in {out}", trip.received)
+    for message in trip.messages[-1:]:
+        print(f"The record system received an HL7 message for each study. The last:\n{message}\n")
     say(DISCLAIMER)

@@ -17,6 +17,7 @@ from sqlalchemy import select
 
 from amdnode.config.file import load_config
 from amdnode.demo import overlay, samples
+from amdnode.demo.ehr import Ehr
 from amdnode.demo.pacs import LOOPBACK, TITLE, Pacs, free_port, send
 from amdnode.domain.results import StudyResult
 from amdnode.ingest.header import Instance, identify
@@ -33,6 +34,7 @@ console.enabled = false
 listener = {{ port = {node_port}, quiet_seconds = 1 }}
 senders = [{{ ae_title = "{title}", host = "{host}" }}]
 destinations = [{{ ae_title = "{title}", host = "{host}", port = {pacs_port} }}]
+hl7_destinations = [{{ name = "ehr", host = "{host}", port = {ehr_port} }}]
 """
 
 
@@ -41,6 +43,7 @@ class Trip:
     summaries: list[StudyResult]
     ignored: list[dict[str, Any]]  # objects of studies that hold no eye image
     received: list[dict[str, Any]]
+    messages: list[str]  # HL7, with a segment on each line
 
 
 def round_trip(files: Sequence[Path], out: Path, models: Path | None, tell: Callable[[str], None]) -> Trip:
@@ -48,7 +51,8 @@ def round_trip(files: Sequence[Path], out: Path, models: Path | None, tell: Call
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="amdnode-demo-")))
         pacs, port = stack.enter_context(closing(Pacs(free_port()))), free_port()
-        settings = _CONFIG.format(node_port=port, pacs_port=pacs.port, title=TITLE, host=LOOPBACK)
+        ehr = stack.enter_context(closing(Ehr()))
+        settings = _CONFIG.format(node_port=port, pacs_port=pacs.port, ehr_port=ehr.port, title=TITLE, host=LOOPBACK)
         settings += f"analysis.models_dir = {json.dumps(str(models.resolve()), ensure_ascii=False)}\n" if models else ""
         config, log = folder / "amdnode.toml", folder / "node.log"
         config.write_text(settings, encoding="utf-8")
@@ -70,16 +74,18 @@ def round_trip(files: Sequence[Path], out: Path, models: Path | None, tell: Call
         tell("Analysing")
         ledger = stack.enter_context(closing(Ledger(folder / "data")))
         wait_for(lambda: _is_idle(overview(ledger, load_config(config))))
-        return _collect(ledger, pacs.received, out)
+        return _collect(ledger, pacs.received, ehr.received, out)
 
 
 def _is_idle(state: dict[str, Any]) -> bool:
     if state["failing"]:
         raise UserError(f"The analysis failed: {state['failing'][0]['problem']}.")
-    return not state["waiting"] and not state["destinations"][0]["pending"]
+    return not state["waiting"] and not any(row["pending"] for row in state["destinations"])
 
 
-def _collect(ledger: Ledger, results: list[Dataset], out: Path) -> Trip:
+def _collect(ledger: Ledger, results: list[Dataset], messages: list[str], out: Path) -> Trip:
+    for number, message in enumerate(messages, 1):
+        (out / f"ORU-{number}.hl7").write_bytes(message.encode())
     with ledger.reading() as session:
         studies = session.scalars(select(Study).order_by(Study.id)).all()
         stored = session.scalars(select(StoredInstance)).all()
@@ -94,6 +100,7 @@ def _collect(ledger: Ledger, results: list[Dataset], out: Path) -> Trip:
             ]
             + [{"instance": f"{row.count} not kept", "reason": row.reason} for row in rejections.latest(session)],
             [_save(result, sources, out) for result in results],
+            [message.replace("\r", "\n") for message in messages],
         )
 
 

@@ -131,7 +131,7 @@ def observations(result: StudyResult, signed: SignedGrade | None, protocol: Prot
 
 def _conclusion(result: StudyResult, wording: StudyWording) -> tuple[str, ...]:
     unassessed = [
-        f"{eye.title}, not assessed: {', '.join(eye.not_assessed)}." for eye in wording.eyes if eye.not_assessed
+        f"{eye.title}, not assessed: {'; '.join(eye.not_assessed)}." for eye in wording.eyes if eye.not_assessed
     ]
     made_by = "; ".join(f"{name} {identity}" for name, identity in result.made_by.items())
     paragraphs = (

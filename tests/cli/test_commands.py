@@ -101,7 +101,8 @@ def test_the_demo_gets_reports_and_an_overlay_back(tmp_path):
     assert "synthetic" in result.stderr
     assert "intermediate" in result.stdout
     saved = sorted(path.name.split("-")[0] + path.suffix for path in (tmp_path / "demo-results").iterdir())
-    assert saved == ["DOC.dcm", "DOC.dcm", "DOC.pdf", "DOC.pdf", "SEG.dcm", "SEG.png", "SR.dcm", "SR.dcm"]
+    assert saved == sorted(["DOC.dcm", "DOC.pdf", "ORU.hl7", "SR.dcm"] * 2 + ["SEG.dcm", "SEG.png"])
+    assert "|ORU^R01^ORU_R01|" in result.stdout
 
 
 def test_the_demo_takes_jpeg_png_and_dicom(tmp_path):
