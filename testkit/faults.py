@@ -5,6 +5,7 @@ import random
 import re
 import resource
 import signal
+import sys
 import threading
 import time
 from collections import Counter, defaultdict
@@ -19,13 +20,16 @@ from amdnode.demo.pacs import Pacs, free_port, send
 from amdnode.domain.arrays import resize
 from amdnode.ingest.header import Unidentifiable, identify
 from amdnode.node.network import Unreachable
+from amdnode.support.passwords import hashed
 from amdnode.workers.local import AnalysisFailed, Job, Worker
 from testkit import factory
 from testkit.harness import Node, workers
 from testkit.peers import http
+from testkit.tools import ROOT
 
 IDENTIFIERS = re.compile(r"Zyxwv|Qponm|ID-908|\b1947-?06-?23\b|ACC-")
 MEMORY_CAP_BYTES = 3 << 30
+_UPLOADER = ("camera", "a long secret")
 
 
 def small(number, **attributes):
@@ -51,6 +55,45 @@ def no_writes(node):
     limit(resource.RLIM_INFINITY)
 
 
+class Flapping(Pacs):
+    """While `failing` is set, it is full or broken for most objects, and takes the odd one."""
+
+    failing = None
+
+    def on_store(self, event):
+        if (rng := self.failing) and rng.random() < 0.8:
+            return rng.choice([0xA700, 0xC000, 0x0110])
+        return super().on_store(event)
+
+
+def step_clock(folder, seconds):
+    (folder / "next step").write_text(str(seconds))
+    (folder / "next step").replace(folder / "step")
+
+
+def holds_up_others(node, slow, other):
+    """Uploads `slow` by STOW-RS a byte at a time, until `other` has been analysed or five minutes have passed."""
+
+    def is_analysed():
+        return any(event["study"] == other.StudyInstanceUID for event in node.events("analysed"))
+
+    def body():
+        yield b"--b\r\n\r\n" + content[:200]
+        node.send(other)
+        for sent in range(200, 800):
+            yield content[sent : sent + 1]
+            time.sleep(0.5)
+            if is_analysed():
+                break
+        held.append(not is_analysed())
+        yield content[sent + 1 :] + b"\r\n--b--"
+
+    held, content = [], factory.save(node.log.parent, slow)[0].read_bytes()
+    headers = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=b'}
+    assert http.post(f"{node.url}/dicom-web/studies", body(), headers=headers, auth=_UPLOADER).ok
+    return held[0]
+
+
 def chaos(folder, studies, kills, seed, full_disk=no_writes):
     """Eight senders retry until acknowledged, as a PACS does, while the node is killed and starved."""
     rng, port, received, faults = random.Random(seed), free_port(), [], Counter()
@@ -59,7 +102,13 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
         for n in range(studies)
         for study in [factory.study(PatientID=f"ID-908-{n}")]
     ]
-    events = ["daemon", "worker"] * (kills // 2) + ["outage", "full disk"] * max(1, kills // 10)
+    events = ["daemon", "worker"] * (kills // 2) + [
+        "outage",
+        "full disk",
+        "flapping",
+        "clock step",
+        "slow upload",
+    ] * max(1, kills // 10)
     rng.shuffle(events)
     released = threading.Semaphore(0)
 
@@ -74,12 +123,18 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
                     time.sleep(0.3)
 
     def open_pacs():
-        pacs = Pacs(port)
+        pacs = Flapping(port)
         pacs.received = received
         return pacs
 
-    pacs = open_pacs()
-    with closing(Node(folder, port, quiet_seconds=0.5)) as node:
+    pacs, held_up = open_pacs(), 0
+    settings = {
+        "program": [sys.executable, "-m", "testkit.stepped_clock"],
+        "environment": {"CLOCK_STEP": str(folder / "step"), "PYTHONPATH": str(ROOT)},
+        "console": {"users": [{"name": _UPLOADER[0], "password_hash": hashed(_UPLOADER[1]), "role": "sender"}]},
+    }
+    step_clock(folder, 0)
+    with closing(Node(folder, port, quiet_seconds=0.5, **settings)) as node:
         sending = [threading.Thread(target=sender, args=(plans[first::8],), daemon=True) for first in range(8)]
         for one in sending:
             one.start()
@@ -97,6 +152,16 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
                 pacs.close()
                 time.sleep(rng.uniform(2, 6))
                 pacs = open_pacs()
+            elif event == "flapping":
+                pacs.failing = random.Random(rng.random())
+                time.sleep(rng.uniform(2, 6) * max(1, kills // 10))
+                pacs.failing = None
+            elif event == "clock step":  # an hour back, then two forward, and so on
+                step_clock(folder, 3600 if faults[event] % 2 else -3600)
+            elif event == "slow upload":
+                slow, other = small(f"slow-{faults[event]}"), small(f"other-{faults[event]}")
+                plans += [[slow], [other]]
+                held_up += holds_up_others(node, slow, other)
             else:
                 with full_disk(node):
                     released.release(2)
@@ -124,6 +189,8 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
         "studies with no page": sum("DOC" not in kinds[images[0].StudyInstanceUID] for images in plans),
         "images with two results": sum(len(uids) > 1 for uids in reports.values()),
         "studies set aside": status["set_aside"],
+        "results given up": status["destinations"][0]["refused"],
+        "studies held up by a slow upload": held_up,
         "identifiers in logs and metrics": shown,
     }
 

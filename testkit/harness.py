@@ -75,12 +75,12 @@ def serving(server):
 
 
 class Node:
-    def __init__(self, folder, pacs_port, wrapper=(), environment=None, **settings):
+    def __init__(self, folder, pacs_port, wrapper=(), environment=None, program=AMDNODE, **settings):
         self.config_file, self.log = write_config(folder, pacs_port, **settings), folder / "node.log"
         self.config = load_config(self.config_file)
         self.port, self.data_dir = self.config.listener.port, self.config.data_dir
         self.url = f"http://127.0.0.1:{self.config.console.port}"
-        self._command = [*wrapper, *AMDNODE, "serve", "--config", self.config_file]
+        self._command = [*wrapper, *program, "serve", "--config", self.config_file]
         self._environment = os.environ | (environment or {})
         self.start()
         self.ledger = Ledger(self.data_dir)

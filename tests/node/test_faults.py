@@ -8,8 +8,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def test_every_acknowledged_image_gets_one_result_through_kills_outages_and_failing_writes(tmp_path):
-    done, wrong = faults.chaos(tmp_path, studies=24, kills=4, seed=1)
-    assert done == {"daemon": 2, "worker": 2, "outage": 1, "full disk": 1}
+    done, wrong = faults.chaos(tmp_path, studies=21, kills=2, seed=1)
+    once = ("outage", "full disk", "flapping", "clock step", "slow upload")
+    assert done == {"daemon": 1, "worker": 1, **dict.fromkeys(once, 1)}
     assert not any(wrong.values()), wrong
 
 
