@@ -17,6 +17,10 @@ def dataset(
     paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM, SEG, JPEG, PNG or TIFF files, or folders.")],
     out: Annotated[Path, typer.Option(file_okay=False, help="The labelled folder to make.")],
     grades: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV or xlsx table.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HEADING=MEANING", help="What a column of that table holds; may be repeated."),
+    ] = None,
     lesion: Annotated[
         list[str] | None, typer.Option(help="A new kind of lesion on photographs; may be repeated.")
     ] = None,
@@ -39,7 +43,7 @@ def dataset(
     if inside := [file for file in (key, log) if file and file.resolve().is_relative_to(out.resolve())]:
         raise UserError(f"{inside[0]} leads back to the patients, so it must lie outside {out}.")
     logs.configure()
-    plan = Plan(name, test_percent, declare_lesions(lesion or []), Pseudonyms(key))
+    plan = Plan(name, test_percent, declare_lesions(lesion or []), Pseudonyms(key), column or [])
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     unfinished = Path(mkdtemp(prefix=f".{out.name}-", dir=out.absolute().parent))
     try:

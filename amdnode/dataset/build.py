@@ -10,7 +10,7 @@ import numpy as np
 
 from amdnode.dataset import privacy
 from amdnode.dataset.duplicates import Duplicates, fingerprint
-from amdnode.dataset.grades import Entry, Grades, loose
+from amdnode.dataset.grades import Entry, Grades, loose, read_grades
 from amdnode.dataset.masks import combined, drawn_on
 from amdnode.dataset.sources import Source, Sources
 from amdnode.dataset.tables import LESION_TABLE, TABLES, SiteLesion
@@ -22,7 +22,10 @@ from amdnode.support.errors import UserError
 from amdnode.support.pictures import read_mask, write_png
 from amdnode.support.spreadsheet import write_csv
 
-_LABELS = {Kind.PHOTOGRAPH: ("amd", "dr", "maculopathy", "quality", "keywords"), Kind.OCT: ("diagnosis",)}
+_LABELS = {
+    Kind.PHOTOGRAPH: ("amd", "dr", "maculopathy", "nhs_r", "nhs_m", "quality", "keywords"),
+    Kind.OCT: ("diagnosis",),
+}
 _DIAGNOSIS_OF_AMD = {"drusen": "drusen", "dry": "drusen", "wet": "wet"}
 
 
@@ -32,6 +35,8 @@ class Plan:
     test_percent: float
     lesions: Sequence[SiteLesion]
     pseudonyms: privacy.Pseudonyms
+    columns: Sequence[str] = ()  # what the table's headings mean, each as HEADING=MEANING
+    signed: Sequence[Entry] = ()  # grades from the console
 
 
 @dataclass
@@ -77,8 +82,8 @@ def build(
     for entry in writer.grades.entries:
         if entry not in writer.reached and entry.has_labels:
             account.note(entry.place, "no image was found for this row")
-    for heading in sorted(writer.grades.ignored):
-        account.note(heading, "this column means nothing to amdnode, and was not read")
+    for heading in sorted(writer.ignored):
+        account.note(heading, "this column was not read; --column HEADING=MEANING says what it holds")
     tables: dict[str, list[dict[str, object]]] = {LESION_TABLE: [lesion.model_dump() for lesion in plan.lesions]}
     for kind, name in TABLES.items():
         tables[name] = [row for item in account.items if item.kind is kind for row in item.rows]
@@ -100,7 +105,9 @@ class _Writer:
         self._folder, self._plan, self.account, self.models = folder, plan, Account(), Models()
         site_values = {lesion.name: lesion.value for lesion in plan.lesions}
         self._values = {kind: mask_values(kind, site_values) for kind in Kind}
-        self.grades = Grades(table, {name for values in self._values.values() for name in values})
+        lesions = {name for values in self._values.values() for name in values}
+        entries, self.ignored = read_grades(table, lesions, plan.columns) if table else ([], set())
+        self.grades = Grades([*entries, *plan.signed])
         self.reached: dict[Entry, dict[str, str]] = {}
 
     def matched(self, sources: Iterable[Source]) -> Iterator[tuple[int, Source, list[Entry]]]:

@@ -3,21 +3,27 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from amdnode.dataset.headings import IGNORE, Meaning, meanings, parse_mapping
 from amdnode.dataset.keywords import plain_keywords
-from amdnode.dataset.vocabulary import COLUMNS, NO, SIDES, UNKNOWN, VALUES, YES, lesion_name
+from amdnode.dataset.nhs import is_written_as_nhs, nhs_labels
+from amdnode.dataset.vocabulary import COLUMNS, NO, UNKNOWN, VALUES, YES
 from amdnode.support.errors import UserError
 from amdnode.support.spreadsheet import column_name, read_table
 
 KEYS = ("image", "study", "accession", "patient")  # the narrowest first
-_LABELS = ("amd", "dr", "maculopathy", "quality", "diagnosis", "keywords")
+_LABELS = ("amd", "dr", "maculopathy", "nhs_r", "nhs_m", "quality", "diagnosis", "keywords")
+_NHS_FORMS = {"grade": "a grade such as R1M0,", "nhs_r": "R0, R1, R2, R3", "nhs_m": "M0, M1"}
 _OLDEST_YEARS = 130
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NEEDS = "a column image, patient, accession or study, and one more such as eye, amd or dr"
+_NEEDS = (
+    "a column image, patient, accession or study, and one more such as eye, amd or dr. "
+    'Say what other headings mean, as in --column "Case ref=patient"'
+)
 
 
 @dataclass(eq=False)
@@ -35,10 +41,8 @@ class Entry:
 
 
 class Grades:
-    def __init__(self, path: Path | None, lesions: Collection[str]) -> None:
-        self.ignored: set[str] = set()
-        self.entries = list(self._read(path, lesions)) if path else []
-        _settle_dates(self.entries)
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries = entries
         self._by_key: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         for entry in self.entries:
             key = next(key for key in KEYS if key in entry.cells)
@@ -51,26 +55,45 @@ class Grades:
         ]
         return [entry for entry in dict.fromkeys(named) if "image" in entry.cells or _fits(entry, known, taken)]
 
-    def _read(self, path: Path, lesions: Collection[str]) -> Iterator[Entry]:
-        def is_header(names: list[str]) -> bool:
-            meant = {_split(name)[0] for name in names}
-            return bool(meant & {*KEYS}) and len(meant & {*COLUMNS, *lesions}) > 1
 
-        for place, row in read_table(path, is_header, _NEEDS):
-            parts: dict[str | None, dict[str, str]] = defaultdict(dict)
-            for heading, cell in row.items():
-                name, side = _split(heading)
-                if name not in COLUMNS and name not in lesions:
-                    self.ignored.add(heading)
-                elif parts[side].setdefault(name, cell) != cell:
-                    raise UserError(f"{place}: two columns give {name}, and they differ. Remove one.")
-            shared = parts.pop(None, {})
-            for cells in [shared | own | {"eye": str(side)} for side, own in parts.items()] or [shared]:
-                entry = _entry(place, cells, path.parent)
-                if any(key in entry.cells for key in KEYS):
-                    yield entry
-                elif entry.has_labels:
-                    raise UserError(f"{place} has grades, but names no image, patient, accession or study.")
+def read_grades(path: Path, lesions: Collection[str], columns: Sequence[str] = ()) -> tuple[list[Entry], set[str]]:
+    """A table's entries, and the headings that were not understood. `columns` are the `--column` options."""
+    mapping, known = parse_mapping(columns, lesions), {*COLUMNS, *lesions}
+    headers: list[dict[str, Meaning]] = []
+
+    def is_header(headings: list[str]) -> bool:
+        meant = meanings(headings, mapping)
+        names = {meaning.name for meaning in meant.values()}
+        if found := bool(names & {*KEYS}) and len(names & known) > 1:
+            headers.append(meant)
+        return found
+
+    rows = [(place, row, headers[-1]) for place, row in read_table(path, is_header, _NEEDS)]
+    if absent := [heading for heading in mapping if not any(heading in header for header in headers)]:
+        raise UserError(f"{path} has no column {absent[0]}, which --column names.")
+    nhs = {header[key].name for _, row, header in rows for key, cell in row.items() if is_written_as_nhs(cell)}
+    if "grade" not in nhs | {meaning.name for meaning in mapping.values()}:
+        known.remove("grade")  # such a heading alone does not say which disease, or which scale
+    entries, ignored = [], set()
+    for place, row, header in rows:
+        parts: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+        for heading, cell in row.items():
+            name, side = header[heading]
+            if name in known:
+                parts[side].append((name, cell))
+            elif name != IGNORE:
+                ignored.add(heading)
+        shared = parts.pop(None, [])
+        eyes = [[*own, ("eye", str(side))] for side, own in parts.items()]
+        for own in eyes or [[]]:
+            cells = [*own, *(pair for pair in shared if pair[0] not in dict(own))]
+            entry = _entry(place, cells, path.parent, nhs)
+            if any(key in entry.cells for key in KEYS):
+                entries.append(entry)
+            elif entry.has_labels:
+                raise UserError(f"{place} has grades, but names no image, patient, accession or study.")
+    _settle_dates(entries)
+    return entries, ignored
 
 
 def loose(key: str, value: str) -> str:
@@ -85,37 +108,48 @@ def _fits(entry: Entry, known: Mapping[str, Collection[str]], taken: date | None
     return agree and ("study" in stated or "accession" in stated or entry.day in (None, taken))
 
 
-def _split(heading: str) -> tuple[str, str | None]:
-    """A column's meaning, and the eye that its heading names."""
-    for side in sorted(SIDES, key=len, reverse=True):
-        if (bare := heading.removeprefix(f"{side}_").removesuffix(f"_{side}")) != heading:
-            return COLUMNS.get(bare, lesion_name(bare)), SIDES[side]
-    return COLUMNS.get(heading, lesion_name(heading)), None
-
-
-def _entry(place: str, cells: dict[str, str], folder: Path) -> Entry:
-    entry = Entry(place, {}, {})
-    for name, cell in cells.items():
-        word = column_name(cell)
-        if name in VALUES and word in VALUES[name] and not re.search(r"^-|[<>≤≥?+]", cell):
-            entry.cells[name] = VALUES[name][word]
-        elif word in UNKNOWN and name not in KEYS:
+def _entry(place: str, cells: list[tuple[str, str]], folder: Path, nhs_columns: set[str]) -> Entry:
+    entry, implied = Entry(place, {}, {}), {}
+    for name, cell in cells:
+        if name not in COLUMNS:
+            entry.outlines |= _outline(place, name, cell, folder)
             continue
-        elif name in VALUES:
-            nhs = " R1 and R2 each span two of these." * (word in ("r1", "r2"))
-            raise UserError(f"{place}: {name} is {cell!r}. Use {', '.join(dict.fromkeys(VALUES[name].values()))}.{nhs}")
-        elif name == "keywords":
-            if terms := plain_keywords(cell):
-                entry.cells[name] = terms
-        elif name in COLUMNS:
-            entry.cells[name] = _plain(place, name, cell)
-        elif word in NO:
-            entry.outlines[name] = None
-        elif word not in YES:  # present but not outlined teaches nothing
-            entry.outlines[name] = file = folder / cell.replace("\\", "/")
-            if not file.is_file():
-                raise UserError(f"{place}: {name} is {cell!r}. Give yes, no, or a mask's path from the table's folder.")
+        labels = nhs_labels(name, cell, column_is_nhs=name in nhs_columns)
+        # An ICDR grade in a column of its own outweighs the one that R0 or R3 implies.
+        implied |= {"dr": labels.pop("dr")} if "dr" in labels else {}
+        for label, value in (labels or _labels(place, name, cell)).items():
+            if entry.cells.setdefault(label, value) != value:
+                raise UserError(
+                    f"{place}: two columns give {label}, and they differ. Leave one out with --column HEADING={IGNORE}."
+                )
+    entry.cells = implied | entry.cells
     return entry
+
+
+def _labels(place: str, name: str, cell: str) -> dict[str, str]:
+    word = column_name(cell)
+    if name in VALUES and word in VALUES[name] and not re.search(r"^-|[<>≤≥?+]", cell):
+        return {name: VALUES[name][word]}
+    if word in UNKNOWN and name not in KEYS:
+        return {}
+    if name in _NHS_FORMS:
+        raise UserError(f"{place}: {name} is {cell!r}. Use {_NHS_FORMS[name]} or U, or leave the cell empty.")
+    if name in VALUES:
+        forms = [*dict.fromkeys(VALUES[name].values()), *(["or an NHS grade"] if name in ("dr", "maculopathy") else [])]
+        raise UserError(f"{place}: {name} is {cell!r}. Use {', '.join(forms)}.")
+    if name == "keywords":
+        return {name: terms} if (terms := plain_keywords(cell)) else {}
+    return {name: _plain(place, name, cell)}
+
+
+def _outline(place: str, lesion: str, cell: str, folder: Path) -> dict[str, Path | None]:
+    if (word := column_name(cell)) in NO:
+        return {lesion: None}
+    if word in UNKNOWN or word in YES:  # present but not outlined teaches nothing
+        return {}
+    if not (file := folder / cell.replace("\\", "/")).is_file():
+        raise UserError(f"{place}: {lesion} is {cell!r}. Give yes, no, or a mask's path from the table's folder.")
+    return {lesion: file}
 
 
 def _plain(place: str, name: str, cell: str) -> str:

@@ -39,7 +39,8 @@ class Sources:
         self._studies: dict[str, list[Instance]] = defaultdict(list)
         for file in files_under(paths):
             if file.suffix.lower() in SUFFIXES and not is_dicom(file):
-                self._pictures += [file] * (file.resolve() not in masks)
+                if file.resolve() not in masks:
+                    self._pictures.append(file)
                 continue
             try:
                 instance = identify(file)

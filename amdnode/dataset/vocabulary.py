@@ -28,7 +28,10 @@ COLUMNS = _table(
     eye="laterality side",
     amd="amd_grade amd_stage armd",
     dr="dr_grade dr_level icdr icdr_grade retinopathy retinopathy_grade diabetic_retinopathy",
-    maculopathy="maculopathy_grade",
+    maculopathy="maculopathy_grade maculopathy_m",
+    grade="final_grade nhs_grade screening_grade rm_grade r_m_grade r_m result final_result screening_result",
+    nhs_r="r r_grade r_level",
+    nhs_m="m m_grade m_level",
     quality="image_quality",
     diagnosis="oct oct_diagnosis",
     age="age_years",
@@ -50,13 +53,13 @@ VALUES = {
         unspecified="yes y true present late late_amd amd",
     ),
     "dr": _table(
-        _0="0_0 none no normal no_dr r0",
+        _0="0_0 none no normal no_dr",
         _1="1_0 mild mild_npdr",
         _2="2_0 moderate moderate_npdr",
         _3="3_0 severe severe_npdr",
-        _4="4_0 proliferative pdr r3 r3a",
+        _4="4_0 proliferative pdr",
     ),
-    "maculopathy": _table(_0=f"{' '.join(NO)} 0_0 m0", _1=f"{' '.join(YES)} 1_0 m1"),
+    "maculopathy": _table(_0=f"{' '.join(NO)} 0_0", _1=f"{' '.join(YES)} 1_0"),
     "quality": _table(
         good="", usable="adequate", imperfect="", reject="ungradable ungradeable inadequate", anterior=""
     ),
