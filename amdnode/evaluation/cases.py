@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from amdnode.dataset.tables import Corpus, PhotoRow, Row, ScanRow, SiteLesion
+from amdnode.domain.cameras import Exposure
 from amdnode.domain.images import Kind
 from amdnode.support.errors import UserError
 
@@ -38,6 +39,7 @@ class LabelledStudy:
 
     cases: list[Case]
     lesions: Sequence[SiteLesion] = ()
+    earlier: tuple[Exposure, ...] = ()  # other studies' photographs, from which a camera's dirt is learnt
 
 
 def find_studies(corpus: Corpus, datasets: Sequence[str] = ()) -> tuple[list[LabelledStudy], int]:

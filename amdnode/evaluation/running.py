@@ -11,6 +11,7 @@ from pydicom.uid import generate_uid
 
 from amdnode import pipeline
 from amdnode.dataset.tables import Row
+from amdnode.domain.cameras import Exposure
 from amdnode.domain.evidence import Analysis
 from amdnode.domain.images import Kind, Photograph
 from amdnode.domain.referral import Referral
@@ -43,6 +44,7 @@ class Analysed:
     images: dict[Case, list[AnalysedImage]]  # those that were not declined
     histograms: dict[Row, Histograms] = field(default_factory=dict)
     failures: tuple[str, ...] = ()
+    exposures: tuple[Exposure, ...] = ()  # of its photographs
 
 
 def detect_row(row: Row, photograph: Photograph, models: Models) -> tuple[Detection, Histograms]:
@@ -60,6 +62,7 @@ def analyse(
         for instance, rows in _wrap(case):
             # Two rows may name one file.
             instance.header.SOPInstanceUID = generate_uid(entropy_srcs=[instance.uid, str(len(instances))])
+            instance.header.PatientID = generate_uid(entropy_srcs=[ascii(rows[0].person)])
             read = instance.read_frames
             instances.append(replace(instance, read_frames=cache(read)) if read and protocols[1:] else instance)
             sources[instance.uid] = case, rows
@@ -81,10 +84,10 @@ def analyse(
             case, rows = sources[layout.instances[0].uid]
             images[case].append(AnalysedImage([rows[frame.index] for frame in layout.frames], analysis))
 
-        order = Order(kinds=frozenset())
+        order = Order(kinds=frozenset(), exposures=study.earlier)
         results = pipeline.analyze(instances, models, order, protocol=protocol, on_analysis=keep, detect=detect)
         answers = [_answer(case, images[case], results.outcome, protocol) for case in study.cases]
-        return Analysed(results.outcome.referral, answers, images, histograms, results.failures)
+        return Analysed(results.outcome.referral, answers, images, histograms, results.failures, results.exposures)
 
     return map(under, protocols)
 

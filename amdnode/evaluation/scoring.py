@@ -1,8 +1,10 @@
 """Scores what the pipeline made of a study: each eye, and the visit as a whole."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
+from amdnode.domain.cameras import Exposure, remember
 from amdnode.domain.images import Kind
 from amdnode.evaluation import answers, confusion, photographs, scans, truth
 from amdnode.evaluation.answers import Answer
@@ -16,6 +18,8 @@ from amdnode.nets.bundle import Bundle
 from amdnode.nets.engine import Models
 
 VISIT = "visit_"  # starts the name of each figure that counts visits
+# Dirt is learnt from the studies at least this far back, which have ended however many run at once.
+_LAG_STUDIES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +41,26 @@ def run_studies(
 ) -> list[list[CaseResult]]:
     """Every case's result under each protocol. Several studies run at once, to keep the cores busy."""
 
-    def run(study: LabelledStudy) -> list[list[CaseResult]]:
-        analysed = analyse(study, models, protocols, detector)
-        return [score(study, one, protocol) for one, protocol in zip(analysed, protocols, strict=True)]
+    def run(study: LabelledStudy) -> tuple[list[list[CaseResult]], tuple[Exposure, ...]]:
+        scored = []
+        for analysed, protocol in zip(analyse(study, models, protocols, detector), protocols, strict=True):
+            exposures = analysed.exposures
+            # The earlier photographs are kept only where they are needed to draw the result again.
+            kept = study if any(one.learnt_dirt for one in exposures) else replace(study, earlier=())
+            scored.append(score(kept, analysed, protocol))
+        return scored, exposures
+
+    def with_earlier_photographs() -> Iterator[LabelledStudy]:
+        earlier: tuple[Exposure, ...] = ()
+        for number, study in enumerate(studies):
+            if number >= _LAG_STUDIES:
+                earlier = remember(earlier, finished.popleft())
+            yield replace(study, earlier=earlier)
 
     results: list[list[CaseResult]] = [[] for _ in protocols]
-    for scored in models.each(run, studies):
+    finished: deque[tuple[Exposure, ...]] = deque()
+    for scored, exposures in models.each(run, with_earlier_photographs()):
+        finished.append(exposures)
         for kept, own in zip(results, scored, strict=True):
             kept += own
     return results

@@ -29,7 +29,7 @@ class _Unpickler(pickle.Unpickler):
 class Store:
     def __init__(self, folder, models, protocol):
         self._folder, self._models, self._protocol = folder, models, protocol
-        shared = ("pipeline.py", "domain/*.py", "ingest/*.py", "nets/*.py", "grading/*.py", "evaluation/*.py")
+        shared = ("pipeline/*.py", "domain/*.py", "ingest/*.py", "nets/*.py", "grading/*.py", "evaluation/*.py")
         shared += ("dataset/tables.py", "dataset/keywords.py", "dataset/references.py")
         self._code = {kind: _source(*shared, f"{kind}/*.py") for kind in ("fundus", "oct")}
         searching = ("fundus/*.py", "nets/engine.py", "domain/arrays.py", "ingest/pictures.py")
@@ -73,8 +73,9 @@ def write(file, value):
 
 
 def _source(*patterns, but=()):
-    files = sorted(file for pattern in patterns for file in _PACKAGE.glob(pattern) if file.name not in but)
-    return _digest([file.read_bytes() for file in files])
+    found = [sorted(_PACKAGE.glob(pattern)) for pattern in patterns]
+    assert all(found), f"some code has moved from {patterns}"
+    return _digest([file.read_bytes() for files in found for file in files if file.name not in but])
 
 
 def _digest(*parts):
