@@ -72,6 +72,11 @@ class Score:
     probability: float
     call: Call
 
+    @property
+    def stated(self) -> Call:
+        """As a result reads it: present only if it is more likely than not, wherever the bundle's threshold lies."""
+        return self.call if self.probability >= 0.5 else min(self.call, Call.UNSURE)
+
 
 @dataclass(frozen=True)
 class Landmarks:
@@ -148,10 +153,8 @@ class Reading:
     fluid: Call | None = None  # unsure where the classifier and the outlines disagree; see `fluid_state`
 
     def call(self, sign: str) -> Call:
-        """As grading reads it: present only if it is more likely than not, wherever the bundle's threshold lies."""
-        if not (score := self.scores.get(sign)):
-            return Call.ABSENT
-        return score.call if score.probability >= 0.5 else min(score.call, Call.UNSURE)
+        """A sign that the bundle lacks is absent here, and listed as not assessed."""
+        return score.stated if (score := self.scores.get(sign)) else Call.ABSENT
 
     @property
     def fluid_state(self) -> FluidState | None:

@@ -89,7 +89,7 @@ def gate(
     A disease's candidates are lesions if it is present, and suspicious areas if it is in doubt. A spot that could be a
     druse or an exudate goes to the one disease that the eye has.
     """
-    calls = {kind: scores[disease].call for disease, kinds in _LESIONS_OF.items() for kind in kinds}
+    calls = {kind: scores[disease].stated for disease, kinds in _LESIONS_OF.items() for kind in kinds}
     candidates = [
         replace(candidate, lesion=RIVALS[candidate.lesion])
         if candidate.ambiguous
@@ -100,11 +100,11 @@ def gate(
     lesions, suspicious, contradicted = [], [], set()
     for disease, kinds in _LESIONS_OF.items():
         own = [candidate for kind in kinds for candidate in candidates if candidate.lesion is kind]
-        clear, call = [candidate for candidate in own if not candidate.faint], scores[disease].call
+        clear, call = [candidate for candidate in own if not candidate.faint], scores[disease].stated
         disc_areas = sum(
             int(candidate.mask.sum()) for candidate in clear if candidate.lesion is not COTTON_WOOL_SPOT
         ) / (np.pi * disc_px**2 / 4)
-        if call is Call.PRESENT or (disease == "retinopathy" and scores["neovascular"].call is Call.PRESENT):
+        if call is Call.PRESENT or (disease == "retinopathy" and scores["neovascular"].stated is Call.PRESENT):
             lesions += clear  # wet AMD bleeds and leaks too
         elif call is Call.UNSURE:
             suspicious += clear or sorted(own, key=lambda candidate: -candidate.probability)[:_MOST_SUSPICIOUS]

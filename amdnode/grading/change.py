@@ -109,7 +109,7 @@ def _worsening(eye: Eye, trend: Trend, protocol: Protocol) -> Iterator[Reason]:
     since = f"since {trend.since.visit.taken:%Y-%m-%d}"
     none, amd, score = protocol.scales["amd"].grades[0].grade, eye.verdicts.get("amd"), eye.scores.get("amd")
     had_amd = any(one.record.grades.get("amd", none) != none for one in trend.earlier)
-    has_amd = had_amd or (amd and amd.seen) or (score and score.call is Call.PRESENT)
+    has_amd = had_amd or (amd and amd.seen) or (score and score.stated is Call.PRESENT)
     if not trend.new_fluid:
         yield Reason(f"wetter {since}", rule.worse_referral)
     elif has_amd:
