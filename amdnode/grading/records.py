@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from amdnode.domain.evidence import Call, Macula, Reading
 from amdnode.domain.images import Kind
-from amdnode.domain.lesions import DETACHMENT, DIABETIC, DRUSEN, FLUIDS, MACULA_DD, Lesion
+from amdnode.domain.lesions import ATROPHY, DETACHMENT, DIABETIC, DRUSEN, FLUIDS, MACULA_DD, Lesion
 from amdnode.domain.referral import Referral
 from amdnode.domain.visits import MEASURES, Record, Technique
 from amdnode.grading.protocol import Protocol
@@ -63,7 +63,7 @@ def of_macula(reading: Reading, macula: Macula) -> dict[str, float]:
     for lesion, circles in macula.fluid_nl.items():
         found |= {f"{lesion}_{circle.removeprefix('central_')}_nl": volume for circle, volume in circles.items()}
     if "atrophy" in reading.scores and "central_5mm" in macula.zones and reading.call("atrophy") is not Call.UNSURE:
-        area = sum(one.area_mm2 or 0 for one in reading.findings if one.lesion.name == "atrophy")
+        area = sum(one.area_mm2 or 0 for one in reading.findings if one.lesion is ATROPHY)
         found |= {"atrophy_area_mm2": area, "atrophy_root_mm": area**0.5}
     return {name: value for name in MEASURES if (value := found.get(name)) is not None}
 

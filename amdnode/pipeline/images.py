@@ -183,7 +183,7 @@ class Images:
 
     def _scan(self, scan: OctScan, layout: Layout) -> Found:
         earlier = self._earlier_fovea(scan.laterality, layout)
-        analysis = analyse_scan(scan, self.models, self.protocol.disc_diameter_um)
+        analysis = analyse_scan(scan, self.models, self.protocol.disc_diameter_um, earlier)
         key = pictures.key_bscan(analysis)
         entry = _Entry(layout, self._contents(layout), earlier_fovea_mm=earlier)
         return self._keep(entry, analysis, partial(pictures.of_scan, scan, analysis, key), key)

@@ -5,10 +5,13 @@ import pickle
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from amdnode import pipeline
 from amdnode.demo import phantom
+from amdnode.domain.evidence import Analysis, Macula
+from amdnode.domain.images import Kind
 from amdnode.domain.revision import Order
 from amdnode.grading.files import shipped_protocol
 from amdnode.ingest import study as reading
@@ -72,6 +75,23 @@ def test_what_is_damaged_or_out_of_date_is_analysed_again(tmp_path, models, work
     pipeline.analyze([path], models, order, protocol=shipped_protocol().model_copy(update={"disc_diameter_um": 1500}))
     pipeline.analyze([path], models, order)
     assert work["analyse_scan"] == 4
+
+
+@pytest.mark.parametrize(("method", "given"), [("pit", [None]), ("centre", [None, (0.3, -0.2)])])
+def test_a_new_prior_costs_a_scan_again_only_if_it_places_the_fovea(tmp_path, models, monkeypatch, method, given):
+    def analyse(scan, _, __, earlier):
+        offsets.append(earlier)
+        macula = Macula((0, 0), method == "pit", fovea_method=method)
+        return Analysis(factory.reading(Kind.OCT, macula=macula), np.zeros((len(scan.frames), 1, 1), np.uint8))
+
+    offsets = []
+    monkeypatch.setattr(images, "analyse_scan", analyse)
+    files, order = factory.save(tmp_path, factory.scan()), Order(frozenset(), kept=tmp_path / "kept")
+    patient = pipeline.analyze(files, models, order).visit.patient
+    prior = factory.visit("2020-01-01", factory.record(device="", fovea_offset_mm=(0.3, -0.2)), **dict(patient))
+    for _ in range(2):
+        pipeline.analyze(files, models, replace(order, visits=(prior,)))
+    assert offsets == given
 
 
 def test_a_part_that_failed_is_made_at_the_next_attempt(tmp_path, models, monkeypatch):

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from io import BytesIO
 
@@ -14,8 +15,10 @@ from skimage.color import rgb2lab
 
 from amdnode import pipeline
 from amdnode.demo import phantom
-from amdnode.domain.lesions import DETACHMENT, DRUSEN, FLUIDS, PHOTOGRAPH_LESIONS, SUSPICIOUS
+from amdnode.domain.evidence import Call, Score
+from amdnode.domain.lesions import ATROPHY, DETACHMENT, DRUSEN, FLUIDS, PHOTOGRAPH_LESIONS, SUSPICIOUS, Finding
 from amdnode.domain.revision import KIND_OF_MODALITY, Order
+from amdnode.oct.analysis import analyse_scan
 from testkit import factory
 from testkit.tools import assert_valid, program, run
 
@@ -106,6 +109,29 @@ def test_each_template_passes_pixelmeds_validator(analyze, tmp_path):
         verdict = "".join(done.stdout for done in pool.map(validate, files))
     assert verdict.count("Root Template Validation Complete") == 3, verdict
     assert [line for line in verdict.splitlines() if line.startswith("Error")] == []
+
+
+def test_atrophy_is_late_dry_amd_with_a_map_an_area_and_its_growth(analyze, monkeypatch):
+    def with_atrophy(*arguments):
+        found = analyse_scan(*arguments)
+        reading, finding = found.reading, Finding(ATROPHY, 1, area_mm2=areas.pop())
+        scores = reading.scores | {"atrophy": Score(0.9, Call.PRESENT)}
+        macula = replace(reading.macula, atrophy_fovea_mm=0.4)
+        maps = replace(found.maps, atrophy=np.sign(found.maps.elevations_um))
+        return replace(found, reading=replace(reading, scores=scores, findings=(finding,), macula=macula), maps=maps)
+
+    areas = [4.0, 1.0]
+    monkeypatch.setattr(pipeline.images, "analyse_scan", with_atrophy)
+    prior = analyze(factory.macula(phantom.DRUSEN, StudyDate="20250301"))[0].visit
+    results, (page, change), _, files = analyze(factory.macula(phantom.DRUSEN, StudyDate="20260301"), visits=(prior,))
+    (eye,), seg = results.summary.eyes, results.objects[0]
+    assert (eye.referral, eye.amd.grade, eye.amd.form, results.failures) == ("routine", "late", "dry", ())
+    assert seg.SegmentSequence[0].SegmentLabel == "Geographic atrophy"
+    growth = factory.content(results.objects[1])["Right eye: change, OCT volume"]
+    assert growth["Square root of the area of atrophy"] == [1, 2, 1, pytest.approx(1, rel=0.01)]
+    assert re.search(r"Late AMD, dry.+ Atrophy +100.+Area of atrophy +4\.00 mm²", page, re.DOTALL)
+    assert "+3.00 mm², or +3.00 a year" in change
+    assert_valid(files[1])
 
 
 def test_an_abstention_and_a_missing_eye_never_read_as_normal(analyze):
