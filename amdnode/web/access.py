@@ -1,77 +1,47 @@
-"""Who may ask: known host names only, no other site's page, and a login where one is needed."""
+"""What may ask at all: known host names only, and no other site's page."""
 
-import base64
-import hmac
-import secrets
-import threading
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
-from fastapi import HTTPException, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
+from starlette.concurrency import run_in_threadpool
 
-from amdnode.config.console import Console, User
-from amdnode.support import passwords
+from amdnode.config.console import Console
+from amdnode.web.auditing import Auditor
 
-_HEADERS = {
+HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_LOG_IN = (
-    "Log in as one of console.users. To make the first, run `amdnode password`, add [[console.users]] with a name "
-    "and that password_hash to the config, and reload the node."
-)
-_NOBODY = f"scrypt:{'0' * 32}:{'0' * 64}"
 
 
-class AccessControl:
-    def __init__(self, settings: Console) -> None:
-        self._settings = settings
+class SiteGuard:
+    def __init__(self, settings: Console, auditor: Auditor) -> None:
         self._names = {name.lower() for name in ("localhost", "127.0.0.1", "::1", settings.host, *settings.names)}
-        self._key, self._hashing = secrets.token_bytes(32), threading.Lock()
-        self._verified: dict[bytes, User] = {}  # hashing is slow on purpose, and a study page asks often
+        self._auditor = auditor
 
     async def __call__(self, request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         host = request.headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        response: Response
         if name not in self._names:
-            response = PlainTextResponse("This host name is not the console's. Add it to console.names.", 421)
+            response = await self._refuse(request, 421, "This host name is not the console's. Add it to console.names.")
         elif _is_cross_site(request, host):
-            response = PlainTextResponse("Another site may not ask this.", 403)
+            response = await self._refuse(request, 403, "Another site may not ask this.")
         else:
             response = await call_next(request)
-        response.headers.update(_HEADERS)
+        response.headers.update(HEADERS)
         return response
 
-    def admitting(self, *roles: str) -> Callable[[Request], str]:
-        """A dependency that gives the caller's name."""
+    async def _refuse(self, request: Request, status: int, reason: str) -> Response:
+        await run_in_threadpool(self._auditor.note_refusal, "refused", address_of(request), reason)
+        return PlainTextResponse(reason, status)
 
-        def admit(request: Request) -> str:
-            if "metrics" in roles and not self._settings.metrics_need_login:
-                return "console"
-            if not (user := self._user(request.headers.get("authorization", ""))):
-                challenge = {"WWW-Authenticate": 'Basic realm="amdnode", charset="UTF-8"'}
-                raise HTTPException(401, _LOG_IN, challenge)
-            if user.role not in roles:
-                raise HTTPException(403, f"This needs the role {roles[0]}.")
-            return user.name
 
-        return admit
-
-    def _user(self, authorization: str) -> User | None:
-        token = hmac.digest(self._key, authorization.encode(), "sha256")
-        scheme, _, encoded = authorization.partition(" ")
-        if token not in self._verified and scheme.lower() == "basic":
-            with suppress(ValueError), self._hashing:
-                name, _, password = base64.b64decode(encoded, validate=True).decode().partition(":")
-                user = next((user for user in self._settings.users if user.name == name), None)
-                if passwords.matches(password, user.password_hash if user else _NOBODY) and user:
-                    self._verified[token] = user
-        return self._verified.get(token)
+def address_of(request: Request) -> str:
+    return request.client.host if request.client else "unknown"
 
 
 def _is_cross_site(request: Request, host: str) -> bool:

@@ -1,1 +1,1 @@
-"""What people do with results: the grader's list and the audit trail."""
+"""What people do with results: the grader's list, signed grades, searches, figures and the audit trail."""

@@ -25,6 +25,26 @@ FROM (
 ) AS unread
 WHERE studies.id = unread.study_id AND (listed IS NULL OR (:referral = 'urgent' AND listed != 'urgent'))
 """
+_ENTER_CASES = """
+INSERT INTO cases (study_id, created, seconds, referral, sampled, devices)
+SELECT studies.id, earliest.created, IIF(earliest.created >= last_arrival, earliest.created - last_arrival, NULL),
+    json_extract(latest.summary, '$.referral'), listed IS 'quality assurance',
+    (
+        SELECT json_group_object(device, json(IIF(ungraded, 'true', 'false'))) FROM (
+            SELECT IFNULL(json_extract(image.value, '$.device'), '') AS device,
+                MAX(EXISTS (SELECT 1 FROM json_each(image.value, '$.grades') WHERE type = 'null')) AS ungraded
+            FROM json_each(latest.summary, '$.eyes') AS eye, json_each(eye.value, '$.images') AS image GROUP BY device
+        )
+    )
+FROM studies
+JOIN revisions AS earliest ON earliest.id = (SELECT MIN(id) FROM revisions WHERE study_id = studies.id)
+JOIN revisions AS latest ON latest.id = (SELECT MAX(id) FROM revisions WHERE study_id = studies.id)
+"""
+_INDEXED = (
+    *(("studies", "date"), ("instances", "uid"), ("results", "uid"), ("revisions", "created")),
+    *(("events", "action"), ("events", "who"), ("cases", "created"), ("grades", "awaits"), ("grades", "unsent")),
+    ("clinical_entries", "study_id"),
+)
 _URGENT_GRADES = {("amd", "late"), ("retinopathy", "R3")}
 
 
@@ -34,6 +54,45 @@ def upgrade() -> None:
         connection.execute(sa.text(_LIST_REFERRALS), {"referral": referral})
     _list_pulled_studies(connection)
     _name_patients(connection)
+    _create_tables()
+    connection.exec_driver_sql(_ENTER_CASES)
+    for table, column in _INDEXED:
+        op.create_index(f"ix_{table}_{column}", table, [column])
+    op.create_index("ix_studies_search", "studies", ["patient_name", "patient_id", "accession"])
+    op.create_index("ix_studies_list", "studies", ["listed", "listed_at"])
+
+
+def _create_tables() -> None:
+    def create(name: str, required: dict[str, Any], optional: dict[str, Any], *constraints: sa.Constraint) -> None:
+        op.create_table(
+            name,
+            sa.Column("id", sa.Integer, primary_key=True),
+            sa.Column("study_id", sa.Integer, sa.ForeignKey("studies.id", ondelete="CASCADE"), nullable=False),
+            *(sa.Column(column, kind, nullable=column in optional) for column, kind in (required | optional).items()),
+            *constraints,
+        )
+
+    op.add_column("events", sa.Column("detail", sa.String))
+    create(
+        "cases",
+        {"created": sa.Double, "referral": sa.String, "devices": sa.JSON, "sampled": sa.Boolean},
+        {"seconds": sa.Double, "acknowledged": sa.String},
+        sa.UniqueConstraint("study_id"),
+    )
+    create(
+        "grades",
+        {"version": sa.Integer, "revision": sa.Integer, "time": sa.Double, "eyes": sa.JSON}
+        | dict.fromkeys(("stage", "grader", "node_referral", "images", "referral", "comment"), sa.String)
+        | dict.fromkeys(("blind", "final", "outdated", "unsent"), sa.Boolean),
+        {"awaits": sa.String},
+        sa.UniqueConstraint("study_id", "version"),
+    )
+    create(
+        "clinical_entries",
+        {"time": sa.Double, "patient": sa.JSON, "under_treatment": sa.Boolean, "injections": sa.JSON}
+        | dict.fromkeys(("laterality", "who", "acuity"), sa.String),
+        {},
+    )
 
 
 def _list_pulled_studies(connection: sa.Connection) -> None:

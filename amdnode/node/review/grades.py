@@ -1,0 +1,128 @@
+"""Signing a grade: the first, a second and blind one, arbitration, and amendments."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy.orm import Session
+
+from amdnode.config.settings import Config
+from amdnode.domain.referral import Referral
+from amdnode.domain.signed import SignedEye, SignedGrade
+from amdnode.node.analysis.visits import revisit_outdated
+from amdnode.node.ledger.database import Ledger
+from amdnode.node.ledger.schema.review import AMENDMENT, ARBITRATION, FIRST, SECOND, Grade
+from amdnode.node.ledger.schema.studies import REVISIT, Study
+from amdnode.node.review import audit, blinding, cases, worklist
+from amdnode.support.errors import UserError
+
+
+@dataclass(frozen=True)
+class Submission:
+    study_uid: str
+    revision: int  # that the grader saw
+    version: int  # of the last grade that the grader knew of; 0 if there was none
+    eyes: tuple[SignedEye, ...]
+    comment: str = ""
+
+
+def sign(ledger: Ledger, config: Config, who: str, submission: Submission) -> Grade:
+    """Refused if the study, or anyone's grade of it, has changed since the grader saw it."""
+    with ledger.writing() as session:
+        study, now = cases.study_as_seen(session, submission.study_uid, submission.revision), ledger.clock()
+        earlier = cases.standing(session, study)
+        if (stage := stage_of(session, study, config, who, submission.version)) == AMENDMENT and not submission.comment:
+            raise UserError("Say in the comment why the grade is amended.")
+        grade = Grade(
+            study_id=study.id,
+            version=submission.version + 1,
+            stage=stage,
+            grader=who,
+            time=now,
+            revision=submission.revision,
+            node_referral=study.revisions[-1].summary.referral if study.revisions else worklist.REVIEW,
+            images=cases.images_digest(study),
+            blind=blinding.has_seen_no_result(session, who, study),
+            eyes=[eye.model_dump(mode="json") for eye in submission.eyes],
+            referral=str(max(Referral.named(eye.referral) for eye in submission.eyes)),
+            comment=submission.comment,
+        )
+        grade.awaits = _next_stage(grade, earlier, second_grading=config.graders.second_grading)
+        grade.final = grade.unsent = not grade.awaits
+        for one in earlier:
+            one.awaits, one.unsent = None, False
+        if case := cases.case_of(session, study):
+            case.acknowledged = None
+        if grade.final:
+            _conclude(session, study, grade, config)
+        else:
+            _keep_listed(study, grade)
+        detail = f"{grade.stage}, version {grade.version}, revision {grade.revision}"
+        session.add_all([grade, audit.event(ledger, "signed", who, study.uid, detail)])
+    return grade
+
+
+def final_grade(session: Session, study: Study) -> SignedGrade | None:
+    """The one that holds for the study as it is now."""
+    grades = cases.standing(session, study)
+    return as_signed(grades[-1]) if grades and grades[-1].final else None
+
+
+def as_signed(grade: Grade) -> SignedGrade:
+    return SignedGrade(
+        version=grade.version,
+        revision=grade.revision,
+        grader=grade.grader,
+        signed=datetime.fromtimestamp(grade.time, UTC).astimezone(),
+        eyes=tuple(map(SignedEye.model_validate, grade.eyes)),
+        comment=grade.comment,
+    )
+
+
+def awaits_images(study: Study) -> bool:
+    """It holds images that no revision shows yet."""
+    return study.waiting and not study.set_aside and study.turn != REVISIT
+
+
+def stage_of(session: Session, study: Study, config: Config, who: str, version: int) -> str:
+    """What this person's grade would be. Raises if they may not sign now, knowing only of that `version`."""
+    given = cases.versions(session, study)
+    if len(given) != version:
+        by = f" by {given[-1].grader}" if given else ""
+        raise cases.Conflict(f"Your grade was not saved: this study was graded{by} after you opened it. Open it again.")
+    if awaits_images(study):
+        raise cases.Conflict("Your grade was not saved: new images have arrived. Open it again once they are analysed.")
+    if not (stage := cases.stage_for(cases.standing(session, study), who, config.console.graders)):
+        raise cases.Conflict("You have graded this study already. A third grader must settle the difference.")
+    return stage
+
+
+def _next_stage(grade: Grade, earlier: list[Grade], *, second_grading: bool) -> str | None:
+    if grade.stage == FIRST:
+        return SECOND if second_grading else None
+    return ARBITRATION if grade.stage == SECOND and _differ(as_signed(earlier[-1]), as_signed(grade)) else None
+
+
+def _differ(first: SignedGrade, second: SignedGrade) -> bool:
+    """A scale that only one of them used is no difference. An eye that only one of them graded is."""
+    others = {eye.laterality: eye for eye in second.eyes}
+    if others.keys() != {eye.laterality for eye in first.eyes}:
+        return True
+    pairs = [(eye, others[eye.laterality]) for eye in first.eyes]
+    return any(
+        (one.referral, one.atrophic) != (other.referral, other.atrophic)
+        or any(other.grades.get(scale, grade) != grade for scale, grade in one.grades.items())
+        for one, other in pairs
+    )
+
+
+def _conclude(session: Session, study: Study, grade: Grade, config: Config) -> None:
+    study.listed = None
+    if study.visit:
+        study.visit = study.visit | {"signed": as_signed(grade).model_dump(mode="json")}
+        revisit_outdated(session, [study.patient_id], grade.time, shadow=config.shadow)
+
+
+def _keep_listed(study: Study, grade: Grade) -> None:
+    """Until the next grader comes, it waits at the highest priority that anyone has given it."""
+    priorities = [one for one in worklist.ORDER if one in (study.listed, grade.referral)]
+    worklist.put_on(study, priorities[0] if priorities else worklist.QUALITY, grade.time)

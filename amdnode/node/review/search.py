@@ -1,0 +1,118 @@
+"""Finds studies by name, patient ID, accession number or UID, and describes them in a row each."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+
+from sqlalchemy import ColumnElement, and_, or_, select, union
+from sqlalchemy.orm import InstrumentedAttribute, Session
+
+from amdnode.node.ledger.schema.deliveries import Result
+from amdnode.node.ledger.schema.review import Case, Grade
+from amdnode.node.ledger.schema.studies import Revision, StoredInstance, Study
+from amdnode.support.errors import UserError
+
+_MOST_LETTERS, _MOST_WORDS = 256, 8
+_STROKED = str.maketrans("øłđħı", "oldhi")  # letters whose mark Unicode does not set apart
+
+
+@dataclass(frozen=True)
+class Row:
+    study: Study
+    referral: str | None  # the node's
+    signed: Grade | None  # the final grade
+
+    @property
+    def state(self) -> str:
+        study = self.study
+        if self.signed:
+            return f"signed by {self.signed.grader}"
+        if study.set_aside:
+            return "could not be analysed"
+        if study.waiting:
+            return "waiting for analysis"
+        if study.listed:
+            return "on the grader's list"
+        if self.referral:
+            return "analysed"
+        return "pulled for its measurements" if study.backfill else "no eye image"
+
+
+def find(session: Session, text: str, skip: int = 0, most: int | None = None) -> list[Row]:
+    """Exact matches, then those where every word is part of the name, ID or accession number; latest received first.
+
+    Case, accents and the order of the words do not matter. With no text, every study matches.
+    """
+    text = unicodedata.normalize("NFC", text).strip()
+    words = re.findall(r"[^\s^,]+", text)
+    if len(text) > _MOST_LETTERS or len(words) > _MOST_WORDS:
+        raise UserError(f"Search for at most {_MOST_WORDS} words and {_MOST_LETTERS} characters.")
+    end = None if most is None else skip + most
+    if not text:
+        return rows(session, list(session.scalars(select(Study.id).order_by(Study.id.desc()).limit(end)))[skip:])
+    exact = union(
+        select(Study.id).filter_by(uid=text),
+        select(Study.id).filter_by(patient_id=text),
+        select(StoredInstance.study_id).filter_by(uid=text),
+        # A study that was corrected to another patient is still found under the ID that its reports bore.
+        select(Revision.study_id).filter_by(patient_id=text),
+        select(Revision.study_id).join(Result).where(Result.uid == text),
+    )
+    found = sorted(session.scalars(exact), reverse=True)
+    labels = (Study.patient_name, Study.patient_id, Study.accession)
+    if words:
+        alike = select(Study.id).where(and_(*(or_(*(_holds(label, word) for label in labels)) for word in words)))
+        # Ordering by the plain ID would make SQLite walk the table rather than the index.
+        found += session.scalars(alike.order_by((Study.id + 0).desc()).limit(end))
+    return rows(session, list(dict.fromkeys(found))[skip:end])
+
+
+def rows(session: Session, study_ids: list[int]) -> list[Row]:
+    """In the order given."""
+    found: dict[int, Row] = {}
+    for start in range(0, len(study_ids), 500):  # SQLite limits a query's parameters
+        batch = study_ids[start : start + 500]
+        finals = select(Grade).filter_by(final=True, outdated=False).where(Grade.study_id.in_(batch))
+        signed = {grade.study_id: grade for grade in session.scalars(finals.order_by(Grade.version))}
+        query = select(Study, Case.referral).outerjoin(Case).where(Study.id.in_(batch))
+        found |= {study.id: Row(study, referral, signed.get(study.id)) for study, referral in session.execute(query)}
+    return [found[study_id] for study_id in study_ids]
+
+
+def visits_of(session: Session, study: Study) -> list[Row]:
+    """The studies of the same patient, this one included, oldest first."""
+    patient = study.visit["patient"] if study.visit else None
+    if not patient or not (patient["id"] and patient["birth_date"]):
+        return rows(session, [study.id])
+    others = session.execute(select(Study.id, Study.visit).filter_by(patient_id=patient["id"]))
+    dated = {study_id: visit["taken"] for study_id, visit in others if visit and visit["patient"] == patient}
+    return rows(session, sorted({study.id, *dated}, key=lambda study_id: (dated.get(study_id, ""), study_id)))
+
+
+def _holds(column: InstrumentedAttribute[str | None], word: str) -> ColumnElement[bool]:
+    """SQLite's LIKE knows the case of ASCII alone, and no accents, so each letter is matched by a set of its forms."""
+    sets = "".join(_glob(letter) for letter in word)
+    return column.op("GLOB", is_comparison=True)(f"*{sets}*")
+
+
+def _glob(letter: str) -> str:
+    if forms := _forms().get(_bare(letter)):
+        return f"[{forms}]"
+    return f"[{letter}]" if letter in "*?[" else letter
+
+
+@cache
+def _forms() -> dict[str, str]:
+    """For each letter of the Latin, Greek, Cyrillic and Armenian scripts, its forms in either case, with any accent."""
+    forms: dict[str, str] = defaultdict(str, {"'": "'\N{RIGHT SINGLE QUOTATION MARK}"})
+    for letter in map(chr, (*range(0x41, 0x590), *range(0x1EA0, 0x1F00))):
+        if letter.isalpha():
+            forms[_bare(letter)] += letter
+    return dict(forms)
+
+
+def _bare(letter: str) -> str:
+    plain = unicodedata.normalize("NFD", letter)[0].casefold().translate(_STROKED)
+    return plain.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
