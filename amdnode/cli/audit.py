@@ -13,9 +13,9 @@ def audit(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Print the audit trail as CSV. It says what was received, sent, viewed and purged."""
-    from amdnode.node.review.audit import COLUMNS, trail
+    from amdnode.node.review.audit import COLUMNS, Filter, trail
     from amdnode.support.spreadsheet import write_csv
 
     ledger = open_ledger(config)[1]
     with private_file(Path("-")) as file:
-        write_csv(file, COLUMNS, trail(ledger, study, since.timestamp() if since else 0))
+        write_csv(file, COLUMNS, trail(ledger, Filter(study, since=since.timestamp() if since else None)))

@@ -15,7 +15,6 @@ from pydantic_core import PydanticCustomError
 
 from amdnode.config.fields import Host, Name, Port, Section, ServerTls, is_loopback, lower_case
 
-
 Days = Annotated[float, Field(gt=0)]
 Role = Literal["staff", "grader", "operator", "photographer", "metrics", "sender"]
 

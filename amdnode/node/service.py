@@ -26,6 +26,7 @@ from amdnode.node.receiving.intake import is_short_of_space
 from amdnode.node.receiving.listener import StorageScp
 from amdnode.node.receiving.pull import PriorFetcher
 from amdnode.node.receiving.transfers import Transfers
+from amdnode.node.review import verified, worklist
 from amdnode.node.tls import client_context, server_context
 from amdnode.support.errors import UserError
 from amdnode.support.logs import describe
@@ -143,6 +144,8 @@ class Service:
         tasks = [
             PeriodicTask("purging", partial(retention.purge, self.ledger, config.keep_days), every, 3600),
             PeriodicTask("queueing failed analyses", partial(reanalyse_due, self.ledger), 5, _PATIENCE_SECONDS),
+            PeriodicTask("verified reports", lambda: verified.issue_due(self.ledger, config, self.protocol), 1, 3600),
+            PeriodicTask("the quality sample", partial(worklist.expire_sample, self.ledger, config.graders), 600, 3600),
             PeriodicTask("reading the ledger", damage.check_if_due, 5, 3600),
             PeriodicTask("writing the ledger", partial(integrity.require_writable, config.data_dir), 2, 3600),
         ]

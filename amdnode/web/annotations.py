@@ -12,7 +12,9 @@ from amdnode.web.viewer import Stack
 _BSCAN_ASPECT = 3 / 2  # depth is stretched, as on every scanner's own screen
 
 
-def describe_image(eye: EyeResult, image: ImageResult, stack: Stack, protocol: Protocol, *, blind: bool) -> dict[str, Any]:
+def describe_image(
+    eye: EyeResult, image: ImageResult, stack: Stack, protocol: Protocol, *, blind: bool
+) -> dict[str, Any]:
     """Places are in the image's own pixels. A blind grader is told nothing that a disease model found."""
     rows, columns = stack.shape
     is_scan = image.kind == "OCT"

@@ -5,7 +5,7 @@ import threading
 import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
-from amdnode.node.ledger.database import Ledger
+from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.review import audit
 
 log = structlog.get_logger()
@@ -42,5 +42,5 @@ class Auditor:
         """A refusal stands even if the ledger cannot record it."""
         try:
             (self.note_once if once else self.note)(action, who, None, detail)
-        except SQLAlchemyError:
+        except (LedgerFault, SQLAlchemyError):
             log.exception("refusal not recorded")

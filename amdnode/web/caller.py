@@ -50,9 +50,9 @@ class Caller:
     def auditor(self) -> Auditor:
         return self.request.app.state.auditor
 
-    def may(self, role: Role) -> bool:
-        """Staff may do whatever a person can. Sending images is for senders alone."""
-        return self.user.role == role or (self.user.role == "staff" and role != "sender")
+    def may(self, *roles: Role) -> bool:
+        """Whether they have any of the roles. Staff have all but that of a sender."""
+        return self.user.role in roles or (self.user.role == "staff" and roles != ("sender",))
 
     def queues(self, session: Session) -> Queues:
         return Queues(session, self.config.graders, self.ledger.clock(), self.name, self.config.console.graders)
@@ -70,7 +70,7 @@ def admitting(*roles: Role) -> Callable[[Request], Caller]:
         if not (user := user_of(request)):
             raise LoginNeeded
         caller = Caller(request, user)
-        if not any(map(caller.may, roles)):
+        if not caller.may(*roles):
             detail = f"{request.method} {request.url.path} needs the role {roles[0]}"
             caller.auditor.note_refusal("refused", user.name, detail)
             raise HTTPException(403, f"This needs the role {' or '.join(roles)}, and yours is {user.role}.")

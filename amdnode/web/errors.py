@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
+from amdnode.node.ledger.database import LedgerFault
 from amdnode.node.review.cases import Conflict, NotFound
 from amdnode.support.errors import UserError
 from amdnode.web.access import HEADERS
@@ -39,7 +40,7 @@ def install(app: FastAPI) -> None:
         if isinstance(error, Conflict) and (user := user_of(request)):
             detail = f"{request.url.path}: the study had changed"
             request.app.state.auditor.note("refused", user.name, request.query_params.get("uid"), detail)
-        return _answer(request, {NotFound: 404, Conflict: 409}.get(type(error), 400), str(error))
+        return _answer(request, {NotFound: 404, Conflict: 409, LedgerFault: 503}.get(type(error), 400), str(error))
 
     @app.exception_handler(HTTPException)
     def refuse(request: Request, error: HTTPException) -> Response:
@@ -61,7 +62,7 @@ def _answer(request: Request, status: int, message: str, headers: Mapping[str, s
     response: Response
     if wants_page(request):
         title = _TITLES.get(status, HTTPStatus(status).phrase)
-        study_uid = request.query_params.get("uid") if status not in (403, 404) else None
+        study_uid = request.query_params.get("uid") if status in (400, 409) and request.method == "POST" else None
         response = render(request, "error", status, title=title, message=message, study_uid=study_uid)
     elif wants_json(request):
         response = JSONResponse({"detail": message}, status)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from amdnode.domain.images import EYE_NAMES, Laterality
 from amdnode.domain.referral import Referral
 from amdnode.domain.results import EyeResult, StudyResult
-from amdnode.domain.signed import SignedEye, SignedGrade
+from amdnode.domain.signed import SignedEye
 from amdnode.grading.files import MAIN_SCALES
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.signed import referral_for
@@ -47,16 +47,18 @@ class EyeFields:
         return f"{self.laterality or 'unknown'}."
 
 
-def fields(result: StudyResult | None, protocol: Protocol, start: SignedGrade | None, *, blind: bool) -> list[EyeFields]:
+def fields(
+    result: StudyResult | None, protocol: Protocol, start: tuple[SignedEye, ...], *, blind: bool
+) -> list[EyeFields]:
     """Filled in with the grade that is being changed, or else with the node's unless the grading is blind.
 
     With no result, the grader reads the study in the PACS, and either eye may be graded on any scale.
     """
     eyes = {eye.laterality: eye for eye in result.eyes} if result else {}
-    found = []
+    started, found = {eye.laterality: eye for eye in start}, []
     for side in [side for side in _SIDES if side in eyes] or _SIDES[:2]:
         eye = eyes.get(side)
-        given = start.eye(side) if start else None if blind or not eye else _as_signed(eye)
+        given = started.get(side) or (_as_signed(eye) if eye and not blind else None)
         kinds = {image.kind for image in eye.images} if eye else set()
         scales = []
         for name, scale in protocol.scales.items():
@@ -65,12 +67,16 @@ def fields(result: StudyResult | None, protocol: Protocol, start: SignedGrade | 
                 main = name in MAIN_SCALES
                 # The node leaves out a scale that another finding makes pointless, such as oedema in wet AMD.
                 required = main and is_shown and (blind or bool(eye and name in eye.scales))
-                scales.append(ScaleField(name, scale.title, _options(name, protocol), _chosen(given, name), main, required))
+                scales.append(
+                    ScaleField(name, scale.title, _options(name, protocol), _chosen(given, name), main, required)
+                )
         found.append(EyeFields(side, scales, given.referral if given else None))
     return found
 
 
-def read(form: Mapping[str, str], offered: list[EyeFields], protocol: Protocol, *, has_result: bool) -> tuple[SignedEye, ...]:
+def read(
+    form: Mapping[str, str], offered: list[EyeFields], protocol: Protocol, *, has_result: bool
+) -> tuple[SignedEye, ...]:
     eyes = []
     for eye in offered:
         if signed := _read_eye(form, eye, protocol):

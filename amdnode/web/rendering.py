@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from amdnode import __version__
+from amdnode.report.wording import EYE_TITLES, sentence
 from amdnode.support.spreadsheet import write_csv
 
 _ROWS_A_CHUNK = 500
@@ -69,8 +70,16 @@ def person(name: str | None) -> str:
     return " / ".join(filter(None, shown)) or "Name not recorded"
 
 
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].removesuffix('.')}." if text else ""
+def zone() -> str:
+    return datetime.now().astimezone().strftime("%Z")
+
+
+def object_name(modality: str) -> str:
+    return {"SEG": "Outlines (SEG)", "SR": "Report (SR)", "DOC": "Page (PDF)", "OT": "Picture"}.get(modality, modality)
+
+
+def scale_name(scale: str) -> str:
+    return scale.upper() if scale in ("amd", "areds", "icdr") else scale
 
 
 def percent(share: float) -> str:
@@ -85,5 +94,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     finalize=lambda value: "" if value is None else value,
 )
-_TEMPLATES.globals |= {"link": link, "version": __version__}
-_TEMPLATES.filters |= {one.__name__: one for one in (when, duration, person, sentence, percent)}
+_TEMPLATES.globals |= {"link": link, "version": __version__, "zone": zone, "eye_titles": EYE_TITLES}
+_TEMPLATES.filters |= {
+    one.__name__: one for one in (when, duration, person, sentence, percent, object_name, scale_name)
+}

@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import structlog
@@ -12,40 +12,46 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
+from amdnode.node.periodic import PeriodicTask, repeating
 from amdnode.node.receiving.listener import cannot_listen
 from amdnode.node.service import Service
-from amdnode.support.errors import UserError
-from amdnode.web import metrics, pages, stow
-from amdnode.web.access import AccessControl
+from amdnode.web import errors, metrics, stow
+from amdnode.web.access import SiteGuard
+from amdnode.web.auditing import Auditor
+from amdnode.web.caller import admitting
+from amdnode.web.camera.adviser import Adviser
+from amdnode.web.logins import Logins
+from amdnode.web.pages import audit, camera, figures, grading, images, login, node, search, study, worklist
 
 log = structlog.get_logger()
 _MOST_CONNECTIONS = 128
 
 
 def build(service: Service) -> FastAPI:
-    app, guard = FastAPI(openapi_url=None), AccessControl(service.config.console)
-    app.middleware("http")(guard)
+    app, settings, auditor = FastAPI(openapi_url=None), service.config.console, Auditor(service.ledger)
+    app.state.service, app.state.auditor = service, auditor
+    app.state.logins, app.state.adviser = Logins(settings, auditor), Adviser(service)
+    app.middleware("http")(SiteGuard(settings, auditor))
+    errors.install(app)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    app.include_router(pages.router(service, guard.admitting("staff")))
-    app.include_router(stow.router(service, guard.admitting("sender")))
+    for page in (login, node, worklist, study, images, grading, search, figures, audit, camera):
+        app.include_router(page.router)
+
+    def sender(request: Request) -> str:
+        return admitting("sender")(request).name
+
+    app.include_router(stow.router(service, sender))
 
     @app.get("/healthz")
     def health() -> Response:
         troubles = service.troubles()
         return JSONResponse({"healthy": not troubles, "problems": troubles}, 503 if troubles else 200)
 
-    @app.get("/metrics", dependencies=[Depends(guard.admitting("metrics", "staff"))])
+    @app.get(
+        "/metrics", dependencies=[Depends(admitting("metrics", "operator"))] if settings.metrics_need_login else []
+    )
     def measurements() -> Response:
         return PlainTextResponse(metrics.exposition(service), media_type=metrics.MEDIA_TYPE)
-
-    @app.exception_handler(UserError)
-    def explain(_request: Request, error: UserError) -> Response:
-        return PlainTextResponse(str(error), 404)
-
-    @app.exception_handler(Exception)
-    async def fail(_request: Request, _error: Exception) -> Response:
-        log.exception("console request failed")
-        return PlainTextResponse("That failed. The node's log says where.", 500)
 
     return app
 
@@ -64,9 +70,9 @@ def serving(service: Service) -> Iterator[None]:
         log.warning("no console", problem=str(problem))
         yield
         return
-    tls = settings.tls
+    tls, app = settings.tls, build(service)
     options = uvicorn.Config(
-        build(service),
+        app,
         log_config=None,
         access_log=False,
         proxy_headers=False,
@@ -81,7 +87,9 @@ def serving(service: Service) -> Iterator[None]:
     thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
     thread.start()
     log.info("console", host=settings.host, port=settings.port, tls=bool(tls))
-    yield
+    advising = PeriodicTask("checking images for the photographer", app.state.adviser.work, 0.1, patience=3600)
+    with closing(app.state.adviser), repeating([advising], lambda: 2):
+        yield
     server.should_exit = True
     thread.join()
     listening.close()

@@ -43,10 +43,13 @@ class Stack:
         return cv2.imencode(".jpg", pixels[..., ::-1], options)[1].tobytes(), "image/jpeg"
 
     def outlines(self, frame: int) -> dict[int, str]:
-        """Each segment's borders as an SVG path, through the centres of its outermost pixels."""
+        """Each segment's borders as an SVG path, through the centres of its outermost pixels.
+
+        Each has a step too small to see, since a browser does not draw a path of one point.
+        """
         return {
             segment: "".join(
-                f"M{' '.join(map(str, contour.ravel()))}z"
+                f"M{' '.join(map(str, contour.ravel()))}h.01z"
                 for contour in cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
             )
             for segment, mask in self._masks(frame)

@@ -21,6 +21,7 @@ from amdnode.node.ledger.schema.studies import FRESH, MOST_QUIET_TIMES, Study
 from amdnode.node.ledger.spool import INCOMING, RESULTS
 from amdnode.node.ledger.timing import is_due
 from amdnode.node.receiving.transfers import Transfer
+from amdnode.node.review import clinical
 from amdnode.workers.local import AnalysisFailed, Job, Product
 
 log = structlog.get_logger()
@@ -99,7 +100,8 @@ class Dispatcher:
                     instance.file = None
         stored = {instance.uid: data_dir / instance.file for instance in study.instances if instance.file}
         known = visits.known_visits(session, {instance.patient_id for instance in study.instances})
-        order = Order(frozenset() if study.backfill else self._kinds(), _predecessor(study), known, uids=tuple(stored))
+        kinds = frozenset() if study.backfill else self._kinds()
+        order = Order(kinds, _predecessor(study), known, clinical.facts_for(session, study), uids=tuple(stored))
         return Job(list(stored.values()), data_dir / RESULTS, order)
 
     def _kinds(self) -> frozenset[ResultKind]:

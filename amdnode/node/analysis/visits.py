@@ -31,7 +31,7 @@ def is_latest_and_urgent(product: Product, visits: tuple[Visit, ...]) -> bool:
 
 
 def keep(study: Study, visit: Visit | None) -> None:
-    """What was measured on images since purged stays beside what the new ones add."""
+    """What was measured on images since purged stays beside what the new ones add, and so does a signed grade."""
     earlier = Visit.model_validate(study.visit) if study.visit else None
     if earlier and any(instance.digest and not instance.file for instance in study.instances):
         if not visit:
@@ -39,6 +39,8 @@ def keep(study: Study, visit: Visit | None) -> None:
         if visit.patient == earlier.patient:
             records = {record.subject: record for record in (*earlier.records, *visit.records)}
             visit = visit.model_copy(update={"records": tuple(records.values())})
+    if earlier and visit and visit.patient == earlier.patient:
+        visit = visit.model_copy(update={"signed": earlier.signed})
     study.visit = visit.model_dump(mode="json") if visit else None
     study.patient_id = visit.patient.id if visit else study.patient_id
 

@@ -13,7 +13,7 @@ from amdnode.domain.images import Laterality
 from amdnode.domain.visits import Patient, Visit
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.review import ClinicalEntry
-from amdnode.node.ledger.schema.studies import REVISIT, Study
+from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.review import audit, cases
 from amdnode.support.errors import UserError
 
@@ -95,7 +95,9 @@ def latest_entry(session: Session, study: Study) -> int:
     return session.scalar(query) or 0
 
 
-def enter(ledger: Ledger, study_uid: str, who: str, eyes: dict[Laterality, EyeFacts], *, revision: int, entry: int) -> None:
+def enter(
+    ledger: Ledger, study_uid: str, who: str, eyes: dict[Laterality, EyeFacts], *, revision: int, entry: int
+) -> None:
     """The study, and the patient's later ones, are analysed again while their images are here."""
     for facts in eyes.values():
         logmar(facts.acuity)
@@ -124,15 +126,16 @@ def enter(ledger: Ledger, study_uid: str, who: str, eyes: dict[Laterality, EyeFa
             for side, facts in changed.items()
         )
         session.add(audit.event(ledger, "entered clinical facts", who, study_uid, f"revision {revision}"))
-        _analyse_again(session, study)
+        _analyse_again(session, study, ledger.clock())
 
 
-def _analyse_again(session: Session, study: Study) -> None:
+def _analyse_again(session: Session, study: Study, now: float) -> None:
     visit = Visit.model_validate(study.visit)
     for one in session.scalars(select(Study).filter_by(patient_id=study.patient_id, on_disk=True, backfill=False)):
         other = one.visit and Visit.model_validate(one.visit)
-        is_later = other and visit.patient.is_identified and other.patient == visit.patient and other.taken > visit.taken
+        is_later = (
+            other and visit.patient.is_identified and other.patient == visit.patient and other.taken > visit.taken
+        )
         if one is study or is_later:
             one.arrivals += 1  # an analysis that is under way did not know these facts, and must not be filed
-            if not one.waiting:
-                one.waiting, one.turn, one.retry_at = True, REVISIT, 0
+            one.analyse_again(now)

@@ -47,35 +47,39 @@ def sign(ledger: Ledger, config: Config, who: str, submission: Submission) -> Gr
             comment=submission.comment,
         )
         grade.awaits = _next_stage(grade, earlier, second_grading=config.graders.second_grading)
-        grade.final = grade.unsent = not grade.awaits
+        grade.final = not grade.awaits
+        grade.unsent = grade.final and bool(study.revisions)
         for one in earlier:
             one.awaits, one.unsent = None, False
         if case := cases.case_of(session, study):
             case.acknowledged = None
+        session.add(grade)
         if grade.final:
-            _conclude(session, study, grade, config)
+            _conclude(session, study, config, now)
         else:
             _keep_listed(study, grade)
         detail = f"{grade.stage}, version {grade.version}, revision {grade.revision}"
-        session.add_all([grade, audit.event(ledger, "signed", who, study.uid, detail)])
+        session.add(audit.event(ledger, "signed", who, study.uid, detail))
     return grade
 
 
 def final_grade(session: Session, study: Study) -> SignedGrade | None:
     """The one that holds for the study as it is now."""
-    grades = cases.standing(session, study)
-    return as_signed(grades[-1]) if grades and grades[-1].final else None
-
-
-def as_signed(grade: Grade) -> SignedGrade:
+    given = cases.versions(session, study)
+    if not given or (grade := given[-1]).outdated or not grade.final:
+        return None
     return SignedGrade(
-        version=grade.version,
+        version=sum(one.final for one in given),  # a second grading is no amendment
         revision=grade.revision,
         grader=grade.grader,
         signed=datetime.fromtimestamp(grade.time, UTC).astimezone(),
-        eyes=tuple(map(SignedEye.model_validate, grade.eyes)),
+        eyes=eyes_of(grade),
         comment=grade.comment,
     )
+
+
+def eyes_of(grade: Grade) -> tuple[SignedEye, ...]:
+    return tuple(map(SignedEye.model_validate, grade.eyes))
 
 
 def awaits_images(study: Study) -> bool:
@@ -99,15 +103,15 @@ def stage_of(session: Session, study: Study, config: Config, who: str, version: 
 def _next_stage(grade: Grade, earlier: list[Grade], *, second_grading: bool) -> str | None:
     if grade.stage == FIRST:
         return SECOND if second_grading else None
-    return ARBITRATION if grade.stage == SECOND and _differ(as_signed(earlier[-1]), as_signed(grade)) else None
+    return ARBITRATION if grade.stage == SECOND and _differ(eyes_of(earlier[-1]), eyes_of(grade)) else None
 
 
-def _differ(first: SignedGrade, second: SignedGrade) -> bool:
+def _differ(first: tuple[SignedEye, ...], second: tuple[SignedEye, ...]) -> bool:
     """A scale that only one of them used is no difference. An eye that only one of them graded is."""
-    others = {eye.laterality: eye for eye in second.eyes}
-    if others.keys() != {eye.laterality for eye in first.eyes}:
+    others = {eye.laterality: eye for eye in second}
+    if others.keys() != {eye.laterality for eye in first}:
         return True
-    pairs = [(eye, others[eye.laterality]) for eye in first.eyes]
+    pairs = [(eye, others[eye.laterality]) for eye in first]
     return any(
         (one.referral, one.atrophic) != (other.referral, other.atrophic)
         or any(other.grades.get(scale, grade) != grade for scale, grade in one.grades.items())
@@ -115,11 +119,11 @@ def _differ(first: SignedGrade, second: SignedGrade) -> bool:
     )
 
 
-def _conclude(session: Session, study: Study, grade: Grade, config: Config) -> None:
+def _conclude(session: Session, study: Study, config: Config, now: float) -> None:
     study.listed = None
-    if study.visit:
-        study.visit = study.visit | {"signed": as_signed(grade).model_dump(mode="json")}
-        revisit_outdated(session, [study.patient_id], grade.time, shadow=config.shadow)
+    if study.visit and (signed := final_grade(session, study)):
+        study.visit = study.visit | {"signed": signed.model_dump(mode="json")}
+        revisit_outdated(session, [study.patient_id], now, shadow=config.shadow)
 
 
 def _keep_listed(study: Study, grade: Grade) -> None:

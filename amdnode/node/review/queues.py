@@ -27,6 +27,21 @@ class Queues:
     def counts(self) -> dict[Queue, int]:
         return {name: sum(self._counts(name).values()) for name in get_args(Queue)}
 
+    def urgent_with_others(self) -> int:
+        """Urgent cases that have a first grade, and so are in neither of the queues of referrals."""
+        listed = self.session.scalar(select(func.count(Study.id)).filter_by(listed=worklist.URGENT)) or 0
+        return listed - self._counts("urgent")[worklist.URGENT]
+
+    def newest(self) -> float:
+        """When the latest referral was listed."""
+        latest = (select(func.max(Study.listed_at)).filter_by(listed=name) for name in worklist.ORDER[:-1])
+        return max(self.session.scalar(query) or 0 for query in latest)
+
+    def last_done(self) -> Study | None:
+        """The study that this person signed or acknowledged a moment ago."""
+        done = [one for one in self._lately() if one.who == self.who and one.action in ("signed", "acknowledged")]
+        return self.session.scalar(select(Study).filter_by(uid=done[-1].study_uid)) if done else None
+
     def page(self, name: Queue, skip: int, most: int) -> list[int]:
         """Study IDs: by priority, then oldest first."""
         found: list[int] = []
@@ -37,8 +52,15 @@ class Queues:
         return found
 
     def next_case(self, name: Queue, after: str | None = None) -> str | None:
-        """The first one's UID, passing over the study just left and those that others have open."""
-        taken = {after, *self.in_hand()}
+        """The first one's UID, passing over those that others have open, and that this person has just left open.
+
+        Once all have been passed over, it starts again.
+        """
+        others = {after, *self.in_hand()}
+        skipped = {one.study_uid for one in self._lately() if one.who == self.who} if after else set()
+        return self._first_but(name, others | skipped) or self._first_but(name, others)
+
+    def _first_but(self, name: Queue, taken: set[str | None]) -> str | None:
         for priority in worklist.ORDER:
             uids = self._ordered(name, priority).with_only_columns(Study.uid).limit(len(taken) + 1)
             if free := [uid for uid in self.session.scalars(uids) if uid not in taken]:
@@ -47,10 +69,14 @@ class Queues:
 
     def in_hand(self) -> dict[str | None, str]:
         """The study that each other person opened last, if that was lately, with that person's name."""
-        lately = select(Event).where(Event.time > self.now - _IN_HAND_SECONDS).order_by(Event.time)
-        views = [one for one in self.session.scalars(lately) if one.action in (VIEWED, VIEWED_BLIND, "signed")]
-        latest = {one.who: one for one in views if one.who != self.who}
-        return {one.study_uid: who for who, one in latest.items() if one.action != "signed"}
+        latest = {one.who: one for one in self._lately() if one.who != self.who}
+        return {one.study_uid: who for who, one in latest.items() if one.action in (VIEWED, VIEWED_BLIND)}
+
+    def _lately(self) -> list[Event]:
+        # Adding nothing to the action keeps SQLite on the index of times.
+        by_people = (Event.action + "").in_((VIEWED, VIEWED_BLIND, "signed", "acknowledged"))
+        query = select(Event).where(Event.time > self.now - _IN_HAND_SECONDS, by_people)
+        return list(self.session.scalars(query.order_by(Event.time, Event.id)))
 
     def _counts(self, name: Queue) -> dict[str, int]:
         return {

@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.orm import Session, object_session, selectinload
 
 from amdnode.config.console import Graders
@@ -11,7 +11,7 @@ from amdnode.domain.referral import Referral
 from amdnode.domain.results import StudyResult
 from amdnode.node.ledger.database import Ledger, timestamp
 from amdnode.node.ledger.schema.review import Case, Grade
-from amdnode.node.ledger.schema.studies import Revision, Study
+from amdnode.node.ledger.schema.studies import REVISIT, Revision, Study
 from amdnode.node.review import audit, cases
 from amdnode.report.wording import describe
 
@@ -31,10 +31,12 @@ def enter(study: Study, referral: str, settings: Graders, now: float) -> None:
     case = _note_outcome(session, study, referral, now)
     if grades := cases.standing(session, study):
         if _still_holds(grades[-1], study, referral):
-            grades[-1].unsent = grades[-1].final  # it must replace the new, unverified report too
+            grades[-1].unsent = grades[-1].final and bool(
+                study.revisions
+            )  # it must replace the new, unverified report too
             return
         referral = _reopen(study, grades, referral)
-    if study.listed == URGENT:
+    if study.listed == URGENT and (grades or not _is_now_known_as_treated(study)):
         return
     if referral != "none":
         put_on(study, referral, now)
@@ -72,16 +74,20 @@ def entries(ledger: Ledger, settings: Graders, most: int | None = None) -> list[
     return rows
 
 
-def acknowledge(ledger: Ledger, study_uid: str, who: str, revision: int | None = None) -> int:
-    """Take a study off the list, unless it has changed since the `revision` that was seen. Returns that revision."""
+def acknowledge(ledger: Ledger, study_uid: str, who: str, revision: int | None = None) -> None:
+    """Take a study off the list, unless it has changed since the `revision` that was seen.
+
+    The revision may be left out only while there can be no doubt which one that was.
+    """
     with ledger.writing() as session:
-        if revision is None:
-            revision = cases.latest_revision(session, cases.study_named(session, study_uid))
+        if revision is None and (revision := cases.latest_revision(session, cases.study_named(session, study_uid))) > 1:
+            raise cases.Conflict(
+                f"This study is at revision {revision}. Look at that one, and name it with --revision."
+            )
         study = cases.study_as_seen(session, study_uid, revision)
         if not study.listed:
             raise cases.Conflict("This study is not on the grader's list. Someone else may have dealt with it.")
         _take_off(ledger, session, study, who, revision)
-    return revision
 
 
 def acknowledge_routine(ledger: Ledger, before: float, who: str) -> int:
@@ -101,6 +107,13 @@ def put_back(ledger: Ledger, study_uid: str, who: str, revision: int) -> None:
             raise cases.Conflict("This study has no acknowledgement to undo.")
         study.listed, case.acknowledged = case.acknowledged, None
         session.add(audit.event(ledger, "put back on the list", who, study_uid, f"revision {revision}"))
+
+
+def expire_sample(ledger: Ledger, settings: Graders) -> None:
+    """A study that was drawn and never graded need no longer be hidden from anyone."""
+    expired = update(Study).filter_by(listed=QUALITY).where(~is_listed(settings, ledger.clock()))
+    with ledger.writing() as session:
+        session.execute(expired.values(listed=None))
 
 
 def is_listed(settings: Graders, now: float) -> ColumnElement[bool]:
@@ -159,6 +172,15 @@ def _note_outcome(session: Session, study: Study, referral: str, now: float) -> 
 def _devices(result: StudyResult) -> dict[str, bool]:
     ungraded = {image.device for image in result.images if None in image.grades.values()}
     return {image.device: image.device in ungraded for image in result.images}
+
+
+def _is_now_known_as_treated(study: Study) -> bool:
+    """Whether the same images were read again because a clinician marked each urgent eye as under treatment."""
+    if study.turn != REVISIT or study.set_aside or len(study.revisions) < 2:
+        return False
+    before, now = (revision.summary.eyes for revision in study.revisions[-2:])
+    urgent = {eye.laterality for eye in before if eye.referral == URGENT}
+    return bool(urgent) and urgent <= {eye.laterality for eye in now if eye.clinical and eye.clinical.under_treatment}
 
 
 def _still_holds(grade: Grade, study: Study, referral: str) -> bool:

@@ -33,6 +33,7 @@ def trail(me: Operator, wanted: Wanted, days: DayRange, before: Number | None = 
             events=events[:ROWS_A_PAGE],
             more=len(events) > ROWS_A_PAGE,
             before=before,
+            days=days,
             studies={study.uid: study for study in session.scalars(named)},
             chosen={"study": wanted.study_uid, "who": wanted.who, "action": wanted.action}
             | {"from": days.first, "to": days.last},

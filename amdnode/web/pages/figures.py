@@ -32,7 +32,7 @@ def against_graders(me: GraderOrOperator, days: DayRange, device: str = "") -> R
 @router.get("/results.csv")
 def results(me: Operator, days: DayRange) -> Response:
     me.auditor.note("exported results", me.name)
-    return csv_file("results", export.COLUMNS, export.results(me.ledger, days))
+    return csv_file("results", export.columns(list(me.service.protocol.scales)), export.results(me.ledger, days))
 
 
 def _or_latest(me: Caller, days: Days, count: int) -> Days:

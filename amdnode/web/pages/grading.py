@@ -24,7 +24,9 @@ def sign(me: Grader, form: Form, uid: str, revision: Number, version: Number, qu
     with me.ledger.reading() as session:
         study = cases.study_as_seen(session, uid, revision)
         offered = offered_fields(me, session, study, blind=blinding.is_hidden(session, me.name, study))
-        grades.stage_of(session, study, me.config, me.name, version)  # a stale form is told so, not that it is incomplete
+        grades.stage_of(
+            session, study, me.config, me.name, version
+        )  # a stale form is told so, not that it is incomplete
     eyes = grade_form.read(form, offered, me.service.protocol, has_result=bool(revision))
     submission = grades.Submission(uid, revision, version, eyes, grade_form.comment(form))
     signed = grades.sign(me.ledger, me.config, me.name, submission)
@@ -38,7 +40,9 @@ def unblind(me: Grader, uid: str) -> Response:
 
 
 @router.post("/clinical")
-def enter_facts(me: Grader, form: Form, uid: str, revision: Number, entry: Number, queue: Queue = "referrals") -> Response:
+def enter_facts(
+    me: Grader, form: Form, uid: str, revision: Number, entry: Number, queue: Queue = "referrals"
+) -> Response:
     eyes = {
         side: clinical.EyeFacts(
             form[f"{side}.acuity"].strip(), f"{side}.treated" in form, _dates(form.get(f"{side}.injections", ""))

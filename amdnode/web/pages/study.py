@@ -1,5 +1,6 @@
 """The reading station: a study's images, its result, the patient's history, and the form to sign."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
@@ -8,6 +9,7 @@ from pydicom import dcmread
 from sqlalchemy.orm import Session
 
 from amdnode.domain.images import EYE_NAMES
+from amdnode.domain.referral import Referral
 from amdnode.domain.visits import Visit
 from amdnode.node.ledger.schema.review import AMENDMENT, FIRST
 from amdnode.node.ledger.schema.studies import Revision, Study
@@ -28,31 +30,27 @@ def study_page(me: GraderOrOperator, uid: str, revision: Number | None = None, q
         return RedirectResponse(link("/record", uid=uid), 303)
     with me.ledger.reading() as session:
         study = cases.study_named(session, uid)
-        latest = study.revisions[-1] if study.revisions else None
-        shown = latest if revision is None else cases.revision_numbered(session, study, revision)
-        blind = blinding.is_hidden(session, me.name, study)
-        facts, visits = clinical.known(session, study), search.visits_of(session, study)
-        history = [Visit.model_validate(row.study.visit) for row in visits if row.study.visit]
+        latest = cases.latest_revision(session, study)
+        shown = cases.revision_numbered(session, study, revision or latest) if revision or latest else None
+        is_latest = not shown or shown.number == latest
+        blind, queues = blinding.is_hidden(session, me.name, study), me.queues(session)
+        signed, last_done = grades.final_grade(session, study) if is_latest else None, queues.last_done()
         page = me.page(
             "study",
             study=study,
             shown=shown,
-            is_latest=shown is latest,
+            latest=latest,
             listing=worklist.listing_revision(study),
+            reasons=worklist.reasons(study),
             blind=blind,
             queue=queue,
-            wording=shown and describe(shown.summary, protocol=me.service.protocol),
+            signed=signed,
+            wording=shown and describe(shown.summary, signed, me.service.protocol),
             has_page=bool(shown and _page_file(shown)),
-            also_open=me.queues(session).in_hand().get(uid),
-            awaits_images=grades.awaits_images(study),
-            facts=facts,
-            entry=clinical.latest_entry(session, study),
-            no_facts=clinical.EyeFacts(),
-            visits=visits,
-            hidden=blinding.hidden_from(session, me.name, [row.study.id for row in visits]),
-            charts=trends.charts(history, uid, {side: one.injections for side, one in facts.items()}),
-            images=[image for row in visits for image in _images(row.study, study, shown)],
-            **_grading(me, session, study, blind=blind),
+            also_open=queues.in_hand().get(uid),
+            last_done=last_done if last_done is not study else None,
+            **_history(me, session, study, shown),
+            **_grading(me, session, study, blind=blind, is_latest=is_latest),
         )
     me.auditor.note(blinding.VIEWED_BLIND if blind else blinding.VIEWED, me.name, uid)
     return page
@@ -84,20 +82,56 @@ def offered_fields(me: Caller, session: Session, study: Study, *, blind: bool) -
     """An amendment starts from the grade that it amends, and an arbitration from nothing."""
     standing = cases.standing(session, study)
     stage = cases.stage_for(standing, me.name, me.config.console.graders)
-    start = grades.as_signed(standing[-1]) if standing and stage in (FIRST, AMENDMENT) else None
+    start = grades.eyes_of(standing[-1]) if standing and stage in (FIRST, AMENDMENT) else ()
     result = study.revisions[-1].summary if study.revisions else None
     return grade_form.fields(result, me.service.protocol, start, blind=blind or bool(standing and not start))
 
 
-def _grading(me: Caller, session: Session, study: Study, *, blind: bool) -> dict[str, Any]:
+def _grading(me: Caller, session: Session, study: Study, *, blind: bool, is_latest: bool) -> dict[str, Any]:
     standing, case = cases.standing(session, study), cases.case_of(session, study)
+    stage, awaits_images = cases.stage_for(standing, me.name, me.config.console.graders), grades.awaits_images(study)
+    fields = offered_fields(me, session, study, blind=blind)
+    is_complete = all(one.chosen or not one.required for eye in fields for one in eye.scales)
     return {
         "versions": cases.versions(session, study),
         "standing": standing,
-        "stage": cases.stage_for(standing, me.name, me.config.console.graders),
-        "fields": {eye.laterality: eye for eye in offered_fields(me, session, study, blind=blind)},
+        "stage": stage,
+        "awaits_images": awaits_images,
+        "may_sign": bool(stage and is_latest and not awaits_images and (study.revisions or study.listed or standing)),
+        # One key must not dismiss a case for a reason that the latest revision does not show.
+        "may_agree": bool(study.revisions and is_complete and not blind and not standing and _shows_why_listed(study)),
+        "fields": {eye.laterality: eye for eye in fields},
         "acknowledged": bool(case and case.acknowledged),
         "most_letters": grade_form.MOST_COMMENT_LETTERS,
+    }
+
+
+def _shows_why_listed(study: Study) -> bool:
+    result = study.revisions[-1].summary
+    return study.listed in (None, worklist.QUALITY, result.referral) and any(
+        eye.referral == result.referral for eye in result.eyes
+    )
+
+
+def _history(me: Caller, session: Session, study: Study, shown: Revision | None) -> dict[str, Any]:
+    facts, visits = clinical.known(session, study), search.visits_of(session, study)
+    hidden = blinding.hidden_from(session, me.name, [row.study.id for row in visits])
+    measured = [
+        Visit.model_validate(row.study.visit) for row in visits if row.study.visit and row.study.id not in hidden
+    ]
+    place = [row.study for row in visits].index(study)
+    return {
+        "facts": {side: facts.get(side, clinical.EyeFacts()) for side in clinical.SIDES},
+        "entry": clinical.latest_entry(session, study),
+        "visits": visits,
+        "hidden": hidden,
+        "charts": trends.charts(measured, study.uid, {side: one.injections for side, one in facts.items()}),
+        "images": [
+            image | {"current": number == place, "earlier": number < place}
+            for number, row in enumerate(visits)
+            if (revision := shown if number == place else _viewable(row.study))
+            for image in _images(revision, blind=row.study.id in hidden)
+        ],
     }
 
 
@@ -106,26 +140,26 @@ def _page_file(revision: Revision) -> str | None:
     return next((one.file for one in reversed(revision.results) if one.modality == "DOC"), None)
 
 
-def _images(study: Study, opened: Study, shown: Revision | None) -> list[dict[str, Any]]:
-    """What a pane can show of one visit."""
-    revision = shown if study is opened else study.revisions[-1] if study.revisions else None
-    if not revision or not (study.on_disk or study is opened):
-        return []
-    found = []
+def _viewable(study: Study) -> Revision | None:
+    return study.revisions[-1] if study.on_disk and study.revisions else None
+
+
+def _images(revision: Revision, *, blind: bool) -> Iterator[dict[str, Any]]:
+    """What a pane can show of one visit. The page opens on the images of the highest rank."""
     for eye in revision.summary.eyes:
         for number, image in enumerate(eye.images, 1):
             name = "OCT" if image.kind == "OCT" else "Photograph"
-            found.append(
-                {
-                    "study": study.uid,
-                    "revision": revision.number,
-                    "image": image.sop_instance_uids[0],
-                    "date": study.date or "no date",
-                    "current": study is opened,
-                    "side": eye.laterality,
-                    "eye": EYE_NAMES[eye.laterality].capitalize(),
-                    "kind": image.kind,
-                    "label": f"{name} {number} of {len(eye.images)}" if len(eye.images) > 1 else name,
-                }
-            )
-    return found
+            finding = 0 if blind else Referral.named(image.referral)
+            yield {
+                "study": revision.study.uid,
+                "revision": revision.number,
+                "image": image.sop_instance_uids[0],
+                "date": revision.study.date or "no date",
+                "side": eye.laterality,
+                "eye": EYE_NAMES[eye.laterality].capitalize(),
+                "kind": image.kind,
+                "label": f"{name}, {number} of {len(eye.images)}" if len(eye.images) > 1 else name,
+                "rank": 8 * (image.quality != "unusable" or finding == Referral.URGENT)
+                + 2 * finding
+                + bool(image.fovea and image.fovea.seen),
+            }

@@ -5,7 +5,7 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
 from amdnode.node.ledger.schema.studies import Study
-from amdnode.node.review import blinding, cases, search, worklist
+from amdnode.node.review import blinding, search, worklist
 from amdnode.node.review.queues import Queue
 from amdnode.web.caller import Caller, Grader, Operator
 from amdnode.web.inputs import ROWS_A_PAGE, Number, PageNumber
@@ -33,7 +33,16 @@ def graders_list(me: Grader, queue: Queue = "referrals", page: PageNumber = 1) -
             overdue=set(session.scalars(late)),
             in_hand=queues.in_hand(),
             now=queues.now,
+            newest=queues.newest(),
+            urgent_elsewhere=queues.urgent_with_others() if queue in ("referrals", "urgent") else 0,
         )
+
+
+@router.get("/list/state")
+def state(me: Grader) -> dict[str, float]:
+    """An open list asks this. It says that there is more, and moves no row by itself."""
+    with me.ledger.reading() as session:
+        return {"newest": me.queues(session).newest()}
 
 
 @router.get("/list.csv")
@@ -49,11 +58,7 @@ def next_case(me: Grader, queue: Queue = "referrals", after: str | None = None) 
 
 @router.post("/acknowledge")
 def acknowledge(me: Grader, uid: str, revision: Number | None = None, queue: Queue = "referrals") -> Response:
-    """A request that names no revision can only have meant the first."""
-    with me.ledger.reading() as session:
-        study = cases.study_named(session, uid)
-        seen = min(cases.latest_revision(session, study), 1) if revision is None else revision
-    worklist.acknowledge(me.ledger, uid, me.name, seen)
+    worklist.acknowledge(me.ledger, uid, me.name, revision)
     return me.go_to(link("/list", queue=queue))
 
 

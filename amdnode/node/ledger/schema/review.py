@@ -7,7 +7,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from amdnode.node.ledger.schema.base import Table
 from amdnode.node.ledger.schema.deliveries import Result
-from amdnode.node.ledger.schema.studies import Revision, StoredInstance, Study
+from amdnode.node.ledger.schema.studies import StoredInstance, Study
 
 FIRST, SECOND, ARBITRATION, AMENDMENT = "first", "second", "arbitration", "amendment"
 
@@ -83,7 +83,5 @@ class ClinicalEntry(Table):
 # A search reads this index alone, not the table's long rows.
 Index("ix_studies_search", Study.patient_name, Study.patient_id, Study.accession)
 Index("ix_studies_list", Study.listed, Study.listed_at)
-Index("ix_studies_date", Study.date)
 Index("ix_instances_uid", StoredInstance.uid)
 Index("ix_results_uid", Result.uid)
-Index("ix_revisions_created", Revision.created)

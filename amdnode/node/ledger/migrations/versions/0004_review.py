@@ -41,9 +41,8 @@ JOIN revisions AS earliest ON earliest.id = (SELECT MIN(id) FROM revisions WHERE
 JOIN revisions AS latest ON latest.id = (SELECT MAX(id) FROM revisions WHERE study_id = studies.id)
 """
 _INDEXED = (
-    *(("studies", "date"), ("instances", "uid"), ("results", "uid"), ("revisions", "created")),
+    *(("instances", "uid"), ("results", "uid"), ("clinical_entries", "study_id")),
     *(("events", "action"), ("events", "who"), ("cases", "created"), ("grades", "awaits"), ("grades", "unsent")),
-    ("clinical_entries", "study_id"),
 )
 _URGENT_GRADES = {("amd", "late"), ("retinopathy", "R3")}
 
