@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from amdnode.domain.referral import Referral
 from amdnode.domain.results import EyeResult, ImageResult
 from amdnode.grading.files import MAIN_SCALES
 from amdnode.grading.protocol import Protocol
@@ -31,7 +32,6 @@ def describe_image(
         "start": min(key, len(stack.frames) - 1),
         "blind": blind,
         "segments": [] if blind else segments,
-        "marked": [] if blind else [index for index, planes in enumerate(stack.planes) if planes],
         "fovea": image.fovea,
         "grid": (grid := None if is_scan else _grid(image, stack, protocol)),
         "decisive": [] if blind or is_scan else _decisive(eye, image, grid["px_per_mm"] if grid else 0),
@@ -49,10 +49,15 @@ def _grid(image: ImageResult, stack: Stack, protocol: Protocol) -> dict[str, flo
 
 
 def _decisive(eye: EyeResult, image: ImageResult, px_per_mm: float) -> list[dict[str, Any]]:
-    """The lesions that fired a rule, nearest to the fovea first."""
+    """The lesions that fired a rule, nearest to the fovea first. Of several rules, those that refer most urgently."""
     place = 1 + next(index for index, one in enumerate(eye.images) if one is image)
-    fired = [one.rule for name, one in eye.scales.items() if name in MAIN_SCALES and one.rule]
-    rules = {number: rule.name for rule in fired if rule.image == place for number in rule.lesions}
+    fired = [
+        (Referral.named(scale.referral), name in MAIN_SCALES, scale.rule)
+        for name, scale in eye.scales.items()
+        if scale.rule and scale.rule.image == place and scale.rule.lesions
+    ]
+    highest = max((one[:2] for one in fired), default=None)
+    rules = {number: one[2].name for one in fired if one[:2] == highest for number in one[2].lesions}
     return [
         {"centre": one.centre, "radius": one.diameter_um * px_per_mm / 2000, "rule": rules[one.number]}
         for one in sorted(image.lesions or [], key=lambda one: one.fovea_dd or 0)

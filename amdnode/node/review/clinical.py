@@ -90,7 +90,7 @@ def facts_for(session: Session, study: Study) -> tuple[ClinicalFacts, ...]:
 
 
 def latest_entry(session: Session, study: Study) -> int:
-    """The number of the patient's latest entry, or 0. A form names it, so that no one overwrites what they never saw."""
+    """The number of the patient's latest entry, or 0. A form names it, so that none is overwritten unseen."""
     query = select(func.max(ClinicalEntry.id)).join(Study).where(Study.patient_id == study.patient_id)
     return session.scalar(query) or 0
 

@@ -34,7 +34,7 @@ class Row:
         if study.waiting:
             return "waiting for analysis"
         if study.listed:
-            return "on the grader's list"
+            return "on the list"
         if self.referral:
             return "analysed"
         return "pulled for its measurements" if study.backfill else "no eye image"

@@ -13,7 +13,7 @@ from amdnode.node.ledger.database import Ledger, timestamp
 from amdnode.node.ledger.schema.review import Case, Grade
 from amdnode.node.ledger.schema.studies import REVISIT, Revision, Study
 from amdnode.node.review import audit, cases
-from amdnode.report.wording import describe
+from amdnode.report.wording import describe, sentence
 
 URGENT, REVIEW, ROUTINE, QUALITY = ORDER = ("urgent", "review", "routine", "quality assurance")
 IDENTIFYING = ("patient_id", "patient_name", "accession", "study_date")
@@ -140,7 +140,10 @@ def reasons(study: Study) -> list[str]:
         if revision is not study.revisions[-1]:
             other = "" if revision.patient_id == study.patient_id else ", which bore another patient's ID"
             found.append(f"In revision {revision.number}, since replaced{other}")
-        return [*found, describe(revision.summary).headline]
+        # An eye that needs nothing is no reason, but one that was not imaged is worth knowing of.
+        wording = describe(revision.summary)
+        is_whole = all(eye.imaged for eye in wording.eyes)
+        return [*found, *(line.text for line in wording.banner if line.referral or not is_whole)]
     if study.revisions:
         return found or ["A grader referred it, or it has changed since it was graded"]
     return found or ["Pulled from the archive, and the latest study of an eye with urgent findings"]
@@ -149,7 +152,14 @@ def reasons(study: Study) -> list[str]:
 def _entry(study: Study) -> dict[str, Any]:
     identity = (study.patient_id, study.patient_name, study.accession, study.date)
     revision = study.revisions[-1].number if study.revisions else 0
-    values = (study.listed, study.uid, timestamp(study.listed_at), *identity, "; ".join(reasons(study)), revision)
+    values = (
+        study.listed,
+        study.uid,
+        timestamp(study.listed_at),
+        *identity,
+        " ".join(map(sentence, reasons(study))),
+        revision,
+    )
     return dict(zip(COLUMNS, values, strict=True))
 
 
