@@ -41,7 +41,8 @@ def test_an_urgent_case_stays_until_it_is_acknowledged_and_returns_if_it_is_urge
         bench.receive(pixels=pixels)
         bench.work()
     assert listed(bench) == [("urgent", "1.1")]
-    assert amdnode("acknowledge", "1.1", "--by", "grader", "--config", bench.config_file).returncode == 0
+    assert "--revision" in amdnode("acknowledge", "1.1", "--config", bench.config_file).stderr
+    assert not amdnode("acknowledge", "1.1", "--revision", 2, "--by", "grader", "--config", bench.config_file).stderr
     assert listed(bench) == []
     assert "acknowledged,grader,1.1" in amdnode("audit", "--config", bench.config_file).stdout
     bench.referral = "urgent"
