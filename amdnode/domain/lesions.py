@@ -57,7 +57,7 @@ DRUSEN = Lesion(
 DETACHMENT = Lesion("detachment", "Pigment epithelial detachment", None, (255, 255, 0), scan_value=3)
 INTRARETINAL_FLUID = Lesion("intraretinal_fluid", "Intraretinal fluid", None, (255, 60, 0), scan_value=1)
 SUBRETINAL_FLUID = Lesion("subretinal_fluid", "Subretinal fluid", None, (90, 30, 255), scan_value=2)
-ATROPHY = Lesion("atrophy", "Geographic atrophy", None, (0, 255, 90), scan_value=7)
+ATROPHY = Lesion("atrophy", "Geographic atrophy", None, (153, 0, 153), scan_value=7)
 SUSPICIOUS = Lesion("suspicious", "Suspicious area, not classified", None, (110, 0, 130))
 FLUIDS = (INTRARETINAL_FLUID, SUBRETINAL_FLUID)
 LESIONS = (HAEMORRHAGE, MICROANEURYSM, EXUDATE, COTTON_WOOL_SPOT, DRUSEN, DETACHMENT, *FLUIDS, ATROPHY, SUSPICIOUS)

@@ -191,7 +191,7 @@ FUNDUS = [(120, 40, 10), (190, 80, 30), (220, 140, 70), (150, 70, 50)]
 
 @pytest.mark.parametrize(
     ("lesions", "grounds"),
-    [((*PHOTOGRAPH_LESIONS, SUSPICIOUS), FUNDUS), ((DRUSEN, DETACHMENT, *FLUIDS), [(40,) * 3, (120,) * 3])],
+    [((*PHOTOGRAPH_LESIONS, SUSPICIOUS), FUNDUS), ((DRUSEN, DETACHMENT, *FLUIDS, ATROPHY), [(40,) * 3, (120,) * 3])],
 )
 @pytest.mark.parametrize("sight", SIGHTS)
 def test_segments_differ_from_each_other_and_their_ground_for_colour_blind_readers(lesions, grounds, sight):
