@@ -5,9 +5,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from amdnode.api.functions import analyze, analyze_each
+    from amdnode.api.functions import Report, StudyResult, UserError, analyze, analyze_each
 
-__all__ = ["analyze", "analyze_each"]
+__all__ = ["Report", "StudyResult", "UserError", "analyze", "analyze_each"]
 __version__ = "0.1.0"
 
 # OpenVINO reports home as it is imported, unless its telemetry package cannot be imported. This module runs before

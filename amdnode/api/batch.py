@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydicom import Dataset, dcmread
 
 from amdnode.domain.images import Refusal
@@ -49,7 +49,8 @@ class Report(BaseModel, frozen=True):
     result: StudyResult
     sources: dict[str, Path]  # the file or folder behind each SOP Instance UID
     written: list[Path]
-    visit: Visit | None = None
+    visit: Visit | None = Field(None, repr=False)
+    failures: tuple[str, ...] = ()  # what failed through no fault of the images, and may succeed another time
 
     def rows(self) -> list[Row]:
         """A row an eye, as in the CSV file. An eye with no graded image gets the sources that no eye has."""
@@ -117,7 +118,13 @@ class Batch:
                     written.pop().unlink()
                 written.append(folder / f"overlay-{capture.get('Laterality') or 'U'}-{capture.InstanceNumber}.png")
                 write_png(written[-1], capture.pixel_array)
-        return Report(result=product.summary, sources=study.sources, written=written, visit=product.visit)
+        return Report(
+            result=product.summary,
+            sources=study.sources,
+            written=written,
+            visit=product.visit,
+            failures=product.failures,
+        )
 
 
 def _named(sources: list[Path]) -> str:

@@ -16,7 +16,10 @@ from amdnode.ingest.inputs import Spacing
 from amdnode.nets.bundle import site_lesion_names
 from amdnode.nets.device import Device, require_device
 from amdnode.nets.engine import Models
+from amdnode.support.errors import UserError
 from amdnode.workers.local import AnalysisFailed, Job, Product, run
+
+__all__ = ["Report", "StudyResult", "UserError", "analyze", "analyze_each"]
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 Inputs: TypeAlias = AnyPath | Dataset | Iterable[AnyPath | Dataset]

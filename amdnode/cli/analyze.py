@@ -50,6 +50,9 @@ def analyze(
         raise UserError("--resume needs the --out or --csv of the run that it continues.")
     if as_json and to_stdout:
         raise UserError("--json and `--csv -` would both print. Give --csv a file.")
+    if csv and csv.is_file() and csv.stat().st_size and not _is_table(csv):
+        # `--csv *.jpg` is easily typed.
+        raise UserError(f"--csv would replace {csv}, which is no CSV file. Name another file.")
     with ExitStack() as stack:
         worker = stack.enter_context(closing(Worker(AnalysisSettings(models_dir=models, device=device), protocol)))
         # The worker loads its models while these load.
@@ -77,7 +80,8 @@ def analyze(
             table = CsvWriter(file, ("source", *columns(protocol.scales)))
         failed: list[Path] = []
         studies = 0
-        for studies, report in enumerate(_reports(batch, journal, failed), 1):  # noqa: B007
+        for report in _reports(batch, journal, failed):
+            studies += 1
             if table:
                 table.write(report.rows())
             if as_json:
@@ -93,11 +97,13 @@ def analyze(
 
 def _reports(batch: "Batch", journal: "Journal | None", failed: list[Path]) -> Iterator["Report"]:
     from amdnode.cli.display import err, progress, say
-    from amdnode.workers.local import AnalysisFailed
+    from amdnode.workers.local import AnalysisFailed, OutOfService
 
     with progress("Analysing", len(batch.inputs)) as update:
         for done, one in enumerate(batch.inputs):
             update(done)
+            if one.is_stack:
+                say(f"Took {len(one.files)} B-scans in {one.name} as one volume. If they are not, add --lines.", err)
             key = journal.key(one.files, batch.visits_before(one)) if journal else b""
             if journal and (reports := journal.recall(key)):
                 batch.remember(reports)
@@ -105,13 +111,20 @@ def _reports(batch: "Batch", journal: "Journal | None", failed: list[Path]) -> I
                 continue
             try:
                 reports = batch.run(one)
+            except OutOfService as failure:
+                raise UserError(f"Stopped at {one.name}: {failure}. Mend that, then add --resume.") from None
             except AnalysisFailed as failure:
                 say(f"{one.name} could not be analysed: {failure}.", err)
                 failed.append(one.name)
                 continue
-            if journal:
+            if journal and reports and not any(report.failures for report in reports):
                 journal.record(key, reports)
             yield from reports
+
+
+def _is_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".csv" or b"study_instance_uid" in file.read(64)
 
 
 def _journal_path(out: Path | None, csv: Path | None) -> Path | None:

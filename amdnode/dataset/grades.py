@@ -109,7 +109,8 @@ def _fits(entry: Entry, known: Mapping[str, Collection[str]], taken: date | None
 
 
 def _entry(place: str, cells: list[tuple[str, str]], folder: Path, nhs_columns: set[str]) -> Entry:
-    entry, implied = Entry(place, {}, {}), {}
+    entry = Entry(place, {}, {})
+    implied: dict[str, str] = {}
     for name, cell in cells:
         if name not in COLUMNS:
             entry.outlines |= _outline(place, name, cell, folder)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TypeAlias
 
 import numpy as np
@@ -44,6 +44,7 @@ class Input:
     files: Sequence[Path]  # all on the disk that its result depends on
     open: Callable[[], list[Study]]  # may raise a Refusal
     patient_id: str = ""
+    is_stack: bool = False  # several pictures that were taken for one volume
 
 
 def find_inputs(
@@ -72,11 +73,11 @@ def find_inputs(
             images.append(file)
         else:
             dicom.add(file)
-    others = [Input(file, [file], partial(_open_export, file)) for file in exports]
-    exported = {picture for file in exports for picture in _pictures_of(file)}
+    others = [Input(file, [file, *_pictures_of(file)], partial(_open_export, file)) for file in exports]
+    exported = {file for one in others for file in one.files}
     images = [file for file in images if file not in exported]
     for volume in [] if lines else _volumes([file for file in images if file not in named]):
-        others.append(Input(volume[0].parent, volume, partial(_open_volume, volume, spacing_mm)))
+        others.append(Input(volume[0].parent, volume, partial(_open_volume, volume, spacing_mm), is_stack=True))
     stacked = {file for one in others for file in one.files}
     others += [Input(file, [file], partial(_open_picture, file, spacing_mm)) for file in images if file not in stacked]
     return dicom.inputs() + sorted(others, key=lambda one: one.name)
@@ -126,9 +127,8 @@ def _pictures_of(export: Path) -> list[Path]:
     """Heidelberg's XML names the B-scans and the localizer beside it."""
     if export.suffix.lower() != ".xml":
         return []
-    return [
-        export.with_name(name) for name in re.findall(r"([^\\/<>]+)</ExamURL>", export.read_text("utf-8", "replace"))
-    ]
+    addresses = re.findall(r"<ExamURL>([^<>]*)<", export.read_text("utf-8", "replace"))
+    return [export.parent / PureWindowsPath(address).name for address in addresses]
 
 
 def _volumes(files: Sequence[Path]) -> Iterator[list[Path]]:

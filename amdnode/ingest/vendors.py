@@ -21,9 +21,11 @@ from amdnode.ingest.header import Instance
 from amdnode.ingest.pictures import decimal, item, new_header
 from amdnode.ingest.pixels import MOST_FILE_BYTES
 
-_SIDES: dict[str, Laterality] = {"OD": "R", "OS": "L"}
+_SIDES: dict[str, Laterality] = {"OD": "R", "OS": "L", "R": "R", "L": "L"}
+_FDA_SIDES: dict[bytes, Laterality] = {b"\0": "R", b"\1": "L"}
 _HEIDELBERG = "Heidelberg Spectralis"
 _CIRCULAR_PATTERN = 2
+_E2E_BSCAN = 0x02200201
 _MM_PER_DEGREE = 0.2896  # in an eye of medium length; E2E states widths only as angles
 _LEAST_FDA_RASTER = 20  # B-scans; line, cross and radial patterns have fewer
 
@@ -59,17 +61,22 @@ def _read_vol(path: Path) -> list[list[Instance]]:
 
 
 def _read_xml(path: Path) -> list[list[Instance]]:
-    from eyepy.io.he import HeXmlReader
+    from eyepy.io.he.xml_reader import HeXmlReader, get_xml_root
 
+    get_xml_root.cache_clear()  # it goes by the path alone, and the file may have changed
     reader = HeXmlReader(path)
     if len(reader.xml_root.findall(".//Study/Series")) > 1:  # eyepy would stack them, whatever their side
         raise Refusal("it holds several series; export each by itself", Bearing.LOST)
     stated, bscans = reader.parsed_values, reader.bscan_meta
-    header = _header(path, "", _SIDES.get(stated["scan_position"]), (stated["scale_y"], stated["scale_x"]), _HEIDELBERG)
+    side = _SIDES.get(reader.xml_root.findtext(".//Series/Laterality"))  # eyepy takes an unknown side for the left
+    header = _header(path, "", side, (stated["scale_y"], stated["scale_x"]), _HEIDELBERG)
     _date(header, stated["visit_date"], stated["dob"])
     lines = [(one["start_pos"], one["end_pos"]) for one in bscans]
-    # A circle is stated by a point on it and its centre.
-    _locate(header, lines, circular=math.dist(*lines[0]) < 0.5 * stated["size_x"] * stated["scale_x"])
+    # A circle is stated by a point on it and its centre, which may stand in the place of the end.
+    if None in lines[0][1] or math.dist(*lines[0]) < 0.5 * stated["size_x"] * stated["scale_x"]:
+        _locate(header, [(start, start) for start, _ in lines], circular=True)
+    else:
+        _locate(header, lines, circular=False)
     frames = [_grey(path.with_name(Path(one["scan_name"]).name)) for one in bscans]
     return [[_instance(path, header, frames)]]
 
@@ -83,18 +90,33 @@ def _read_e2e(path: Path) -> list[list[Instance]]:
 
 
 def _e2e_scans(path: Path, study_name: str, study: Any) -> Iterator[Instance]:
-    from eyepy.core.utils import from_e2e_intensity
+    from eyepy.io.he.e2e_format import TypesEnum
 
     for series in study.series.values():
-        if not (bscans := series.get_bscan_meta()):
+        if not (slices := [one for one in series.slices.values() if TypesEnum.bscanmeta in one.folders]):
             continue  # an en-face image
-        first, lines = bscans[0], [(one["start_pos"], one["end_pos"]) for one in bscans]
-        spacing = first["scale_y"], math.dist(*lines[0]) * _MM_PER_DEGREE / first["size_x"]
+        first, frames = slices[0].get_meta(), [_e2e_bscan(one.folders[TypesEnum.image]) for one in slices]
+        if len(frames) < first["n_bscans"]:  # eyepy reads a file that is cut short as far as it goes
+            raise ValueError("B-scans are missing")
+        lines = [(one.get_meta()["start_pos"], one.get_meta()["end_pos"]) for one in slices]
+        spacing = first["scale_y"], math.dist(*lines[0]) * _MM_PER_DEGREE / frames[0].shape[1]
         side = _SIDES.get(series.laterality()[-2:])
         header = _header(path, study_name, side, spacing, _HEIDELBERG, str(series.id))
         _date(header, first["acquisitionTime"], None)
         _locate(header, lines, circular=first["scan_pattern"] == _CIRCULAR_PATTERN)
-        yield _instance(path, header, list(from_e2e_intensity(series.get_bscans())))
+        yield _instance(path, header, frames)
+
+
+def _e2e_bscan(images: list[Any]) -> Pixels:
+    """A sample is a float with 6 bits of exponent and 10 of mantissa. eyepy reads the mantissa backwards."""
+    from eyepy.core.utils import from_e2e_intensity
+
+    for content in (image.get_bytes() for image in images):
+        kind, rows, columns = struct.unpack_from("<4xI4x2I", content)
+        if kind == _E2E_BSCAN:
+            samples = np.frombuffer(content, "<u2", rows * columns, 20).reshape(rows, columns).astype(np.int32)
+            return from_e2e_intensity(np.ldexp(1 + (samples & 1023) / 1024, (samples >> 10) - 63))
+    raise ValueError("a B-scan has no image")
 
 
 def _read_fda(path: Path) -> list[list[Instance]]:
@@ -105,7 +127,7 @@ def _read_fda(path: Path) -> list[list[Instance]]:
     frames = [_grey(BytesIO(images.read(*struct.unpack("<I", images.read(4))))) for _ in range(count)]
     width_mm, span_mm, row_um = struct.unpack_from("<12x3d", chunks.get(b"@PARAM_SCAN_04", bytes(36)))
     capture = chunks.get(b"@CAPTURE_INFO_02") or chunks.get(b"@CAPTURE_INFO", b"")
-    side = _SIDES.get({b"\0": "OD", b"\1": "OS"}.get(capture[:1], ""))
+    side = _FDA_SIDES.get(capture[:1])
     header = _header(path, "", side, (row_um / 1000, width_mm / frames[0].shape[1]), "Topcon")
     if count >= _LEAST_FDA_RASTER:
         header.SpacingBetweenSlices = decimal(span_mm / count)

@@ -5,13 +5,14 @@ from typing import get_args
 
 from amdnode.domain.lesions import LESIONS, PHOTOGRAPH_LESIONS
 from amdnode.domain.results import EyeResult, ImageResult, QualityName, StudyResult
+from amdnode.domain.visits import MEASURES
 
 Row = dict[str, object]
 SCALES = ("amd", "areds", "retinopathy", "icdr", "maculopathy", "oedema")
 _SIDES = ("superior", "nasal", "inferior", "temporal")
 _SECTORS = ("centre", *(f"{ring}_{side}" for ring in ("inner", "outer") for side in _SIDES))
 _OCT_LESIONS = tuple(lesion for lesion in LESIONS if lesion.scan_value)
-_MEASURES = {
+_LESION_MEASURES = {
     "photograph": (PHOTOGRAPH_LESIONS, ("count", "area_mm2")),
     "OCT": (_OCT_LESIONS, ("bscan_count", "area_mm2", "volume_mm3")),
 }
@@ -25,11 +26,12 @@ def columns(scales: Iterable[str] = SCALES) -> tuple[str, ...]:
         *("neovascular", "neovascular_score", "referable_score", "other_score", "photographs", "scans", "bscans"),
         *(
             _lesion_column(kind, lesion.name, measure)
-            for kind, (lesions, measures) in _MEASURES.items()
+            for kind, (lesions, measures) in _LESION_MEASURES.items()
             for lesion in lesions
             for measure in measures
         ),
         *(f"thickness_{sector}_um" for sector in _SECTORS),
+        *MEASURES,
         *("abstain", "review_reasons", "declined", "notes", "protocol"),
     )
 
@@ -47,7 +49,7 @@ def eye_rows(result: StudyResult) -> list[Row]:
 
 
 def _eye(eye: EyeResult) -> Row:
-    photographs, scans = ([image for image in eye.images if image.kind == kind] for kind in _MEASURES)
+    photographs, scans = ([image for image in eye.images if image.kind == kind] for kind in _LESION_MEASURES)
     row: Row = {
         "eye": eye.laterality,
         "referral": eye.referral,
@@ -81,9 +83,10 @@ def _worth(image: ImageResult) -> tuple[bool, int, int]:
 
 
 def _measurements(image: ImageResult) -> Row:
-    lesions, measures = _MEASURES[image.kind]
+    lesions, measures = _LESION_MEASURES[image.kind]
     found = {finding.lesion: finding for finding in image.findings}
     row: Row = {f"thickness_{name}_um": sector.thickness_um for name, sector in (image.etdrs or {}).items()}
+    row |= image.values
     for lesion in lesions:
         for measure in measures:
             absent = 0 if image.kind == "photograph" or image.etdrs or measure == "bscan_count" else None
