@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
-
-import numpy as np
 
 from amdnode.domain.arrays import Pixels, Point
 from amdnode.domain.cameras import Exposure
@@ -35,7 +33,7 @@ from amdnode.report.seg import Planes, pack
 
 OnAnalysis: TypeAlias = Callable[[Layout, Analysis], None]
 Detect: TypeAlias = Callable[[Layout, Photograph], Detection]
-_AT_A_TIME = 30  # images among which dirt is looked for; the candidates of each take up to a megabyte
+_AT_A_TIME = 30  # images among which dirt is looked for; each takes a few megabytes until then
 _FAILED = "the analysis failed on this image; it needs a person's reading"
 _MACHINE_FAILED = "the node ran out of memory or another resource on this image, which may be sound; analyse it again"
 
@@ -64,14 +62,6 @@ class _Entry:
     pictures: dict[str, Pixels] = field(default_factory=dict)
     maps: Maps | None = None
 
-    def slim(self) -> "_Entry":
-        """Without pixels, so that memory does not grow with the study."""
-        detection = self.detection
-        if detection:
-            views = (one.name for one in fields(detection) if isinstance(getattr(detection, one.name), np.ndarray))
-            detection = replace(detection, **dict.fromkeys(views))  # type: ignore[arg-type]
-        return replace(self, detection=detection, pictures={}, maps=None)
-
 
 @dataclass
 class Images:
@@ -98,12 +88,14 @@ class Images:
             dirt = self._dirt(entries)
             photographs += filter(None, self.models.each(partial(self._finish, dirt), self._announced(entries)))
             exposures += dirt.exposures
+            del entries, dirt
         self.on_files([])
         return scans + photographs, tuple(exposures)
 
     def pictures_of(self, image: ImageOutcome) -> dict[str, Pixels]:
         """A scan's maps are drawn only now, since its localizer may have come after it."""
-        entry: _Entry = self.shelf.get(image.sources)
+        if not (entry := self.shelf.get(image.sources)):
+            return {}
         layout, key = entry.layout, image.key_bscan
         if not (entry.maps and layout.raster and layout.spacing_mm) or key is None:
             return entry.pictures
@@ -118,7 +110,7 @@ class Images:
             if entry := self._recalled(group):
                 self.study.contents.update(entry.contents)
                 if entry.detection:
-                    yield entry.slim()
+                    yield entry
                 elif entry.found:
                     scans.append(entry.found)
                 continue
@@ -149,8 +141,7 @@ class Images:
         layout, image = photograph
         with self._declining_on_failure(layout):
             detection = self.detect(layout, image) if self.detect else detect_photograph(image, self.models)
-            self.shelf.put(layout.instances, entry := _Entry(layout, self._contents(layout), detection))
-            return entry.slim()
+            return _Entry(layout, self._contents(layout), detection)
         return None
 
     def _dirt(self, entries: list[_Entry]) -> Dirt:
@@ -165,14 +156,13 @@ class Images:
             self.on_files([instance.path for instance in entry.layout.instances])
             yield entry
 
-    def _finish(self, dirt: Dirt, slim: _Entry) -> Found | None:
-        assert slim.detection
-        numbers = tuple(number for number, one in enumerate(slim.detection.candidates) if one in dirt.candidates)
-        if slim.found and slim.dirt == numbers:
-            return slim.found
-        with self._declining_on_failure(slim.layout):
-            entry = self.shelf.get(slim.layout.instances)
-            detection, protocol = entry.detection, self.protocol
+    def _finish(self, dirt: Dirt, entry: _Entry) -> Found | None:
+        detection, protocol = entry.detection, self.protocol
+        assert detection
+        numbers = tuple(number for number, one in enumerate(detection.candidates) if one in dirt.candidates)
+        if entry.found and entry.dirt == numbers:
+            return entry.found
+        with self._declining_on_failure(entry.layout):
             own = {detection.candidates[number] for number in numbers}
             analysis = analyse_photograph(
                 detection, own, self.models, protocol.disc_diameter_um, protocol.operating_point
@@ -204,7 +194,10 @@ class Images:
         small = to_thumbnail(drawn["bscan"]) if "bscan" in drawn and analysis.reading.findings else None
         found = Found(entry.layout, analysis.reading, planes, key_bscan, small)
         entry = replace(entry, found=None if failures else found, pictures=drawn, maps=analysis.maps)
-        self.shelf.put(entry.layout.instances, entry)
+        if self.order.kept:
+            self.shelf.put(entry.layout.instances, entry)
+        elif drawn:
+            self.shelf.put(entry.layout.instances, replace(entry, detection=None, found=None))
         return found
 
     def _contents(self, layout: Layout) -> dict[str, str]:

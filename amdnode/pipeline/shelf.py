@@ -5,9 +5,10 @@ import pickle
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import Enum
-from io import BytesIO
+from io import SEEK_END, BytesIO
 from pathlib import Path
 from tempfile import NamedTemporaryFile, SpooledTemporaryFile
 from typing import Any
@@ -41,31 +42,27 @@ class Shelf:
         stream = BytesIO()
         _Writer(stream, pickle.HIGHEST_PROTOCOL).dump(entry)
         content = stream.getbuffer()
-        if not (path := self._path(sources)):
-            with self._lock:
-                self._spilled[sources[0].uid] = self._spill.seek(0, 2), self._spill.write(content)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.writelines((content, _checksum(content)))
-        Path(file.name).replace(path)
+        with suppress(OSError):  # the folder only saves time, so its faults must cost nothing else
+            if path := self._path(sources):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with NamedTemporaryFile(dir=path.parent, delete=False) as file:
+                    file.writelines((content, _checksum(content)))
+                Path(file.name).replace(path)
+                return
+        with self._lock:
+            self._spilled[sources[0].uid] = self._spill.seek(0, SEEK_END), self._spill.write(content)
 
     def get(self, sources: Sequence[Instance]) -> Any:
         """None if there is no entry for exactly these files."""
-        if path := self._path(sources):
-            try:
-                content = path.read_bytes()
-            except FileNotFoundError:
-                return None
-            if content[-4:] != _checksum(memoryview(content)[:-4]):
-                return None
-        elif place := self._spilled.get(sources[0].uid):
+        if place := self._spilled.get(sources[0].uid):
             with self._lock:
                 self._spill.seek(place[0])
                 content = self._spill.read(place[1])
-        else:
-            return None
-        return _Reader(content, self._instances).load()
+            return _Reader(content, self._instances).load()
+        with suppress(OSError, pickle.UnpicklingError, AttributeError, ImportError):  # the last two: a type has moved
+            if (path := self._path(sources)) and (content := path.read_bytes())[-4:] == _checksum(content[:-4]):
+                return _Reader(content, self._instances).load()
+        return None
 
     def close(self) -> None:
         self._spill.close()
@@ -73,16 +70,12 @@ class Shelf:
     def _path(self, sources: Sequence[Instance]) -> Path | None:
         if not self._folder or any(one.read_frames for one in sources):
             return None
-        try:
-            files = sorted(
-                (one.uid, (state := one.path.stat()).st_size, state.st_mtime_ns, state.st_ino) for one in sources
-            )
-        except FileNotFoundError:
-            return None
+        states = {one.uid: one.path.stat() for one in sources}
+        files = sorted((uid, state.st_size, state.st_mtime_ns, state.st_ino) for uid, state in states.items())
         return self._folder / hashlib.sha256(repr((self._method, files)).encode()).hexdigest()
 
 
-def _checksum(content: memoryview) -> bytes:
+def _checksum(content: bytes | memoryview) -> bytes:
     return zlib.crc32(content).to_bytes(4, "big")
 
 

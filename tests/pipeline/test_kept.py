@@ -1,7 +1,6 @@
 """What an image showed is kept, so that a later analysis of its study only grades and reports."""
 
 import os
-import pickle
 from collections import Counter
 from dataclasses import replace
 
@@ -105,6 +104,12 @@ def test_a_part_that_failed_is_made_at_the_next_attempt(tmp_path, models, monkey
 def test_the_shelf_gives_back_plain_values_only(tmp_path):
     sources = [identify(*factory.save(tmp_path, factory.line()))]
     shelf = Shelf(tmp_path / "kept", "", {})
-    shelf.put(sources, len)
-    with pytest.raises(pickle.UnpicklingError, match="no plain type"):
-        shelf.get(sources)
+    for entry, expected in (({"a": slice(1)}, {"a": slice(1)}), (len, None)):
+        shelf.put(sources, entry)
+        assert shelf.get(sources) == expected
+
+
+def test_a_folder_that_cannot_be_written_costs_the_result_nothing(tmp_path, models):
+    (path,) = factory.save(tmp_path, factory.line())
+    results = pipeline.analyze([path], models, Order(frozenset({"images"}), kept=path / "kept"))
+    assert ([one.Modality for one in results.objects], results.failures) == (["SEG", "SR", "OT"], ())
