@@ -69,7 +69,10 @@ def analyze(
     order = replace(
         order, clinical=tuple(one for one in order.clinical if one.patient in (None, study.subject.identity))
     )
-    edition = Edition(study.subject, protocol, _identities(models), order.predecessor)
+    points = {"balanced", *models["fundus-stage"].bundle.metadata.operating_points}
+    edition = Edition(
+        study.subject, protocol, _identities(models), order.predecessor, protocol.operating_point in points
+    )
     with closing(_shelf(study, models, protocol, order)) as shelf:
         reader = Images(study, shelf, models, protocol, order, failures, on_files, on_analysis, detect)
         found, exposures = reader.read(study.groups())

@@ -31,6 +31,7 @@ class Edition:
     protocol: Protocol
     models: dict[str, str]  # name to checksums
     predecessor: Predecessor | None
+    point_applies: bool = True  # false if the bundle in use lacks the operating point that the protocol asks for
 
     @property
     def revision(self) -> int:
@@ -38,7 +39,9 @@ class Edition:
 
     @property
     def provenance(self) -> dict[str, str]:
-        return {"protocol": self.protocol.identity, "operating_point": self.protocol.operating_point, **self.models}
+        point = self.protocol.operating_point
+        used = point if self.point_applies else f"the bundle's own as it has no {point} one"
+        return {"protocol": self.protocol.identity, "operating_point": used, **self.models}
 
     @property
     def made_by(self) -> dict[str, str]:

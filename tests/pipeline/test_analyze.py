@@ -9,6 +9,7 @@ from amdnode import __version__, pipeline
 from amdnode.domain.clinical import ClinicalFacts
 from amdnode.domain.referral import Referral
 from amdnode.domain.revision import Order, Predecessor
+from amdnode.grading.files import shipped_protocol
 from amdnode.report import documents, pictures, sr
 from amdnode.report.encoding import encode
 from amdnode.support.pictures import read_picture
@@ -149,6 +150,14 @@ def test_an_error_in_one_images_analysis_costs_the_study_nothing_else(analyze, m
     study = factory.study()
     summary, _ = analyze(factory.scan(**study), factory.photograph("L", **study))
     assert [eye["referral"] for eye in summary["eyes"]] == ["review", "none"]
+
+
+def test_an_operating_point_that_the_bundle_lacks_is_not_claimed(tmp_path, models, monkeypatch):
+    files = factory.save(tmp_path, factory.line())
+    protocol = shipped_protocol().model_copy(update={"operating_point": "specific"})
+    monkeypatch.delitem(models["fundus-stage"].bundle.metadata.operating_points, "specific", raising=False)
+    made_by = pipeline.analyze(files, models, Order(frozenset()), protocol=protocol).summary.made_by
+    assert made_by["operating_point"] == "the bundle's own as it has no specific one"
 
 
 def out_of_memory(*_):
