@@ -100,8 +100,8 @@ def _e2e_scans(path: Path, study_name: str, study: Any) -> Iterator[Instance]:
             raise ValueError("B-scans are missing")
         lines = [(one.get_meta()["start_pos"], one.get_meta()["end_pos"]) for one in slices]
         spacing = first["scale_y"], math.dist(*lines[0]) * _MM_PER_DEGREE / frames[0].shape[1]
-        side = _SIDES.get(series.laterality()[-2:])
-        header = _header(path, study_name, side, spacing, _HEIDELBERG, str(series.id))
+        sides = (_SIDES.get(chr(one.data.laterality)) for one in series.folders.get(TypesEnum.laterality, ()))
+        header = _header(path, study_name, next(sides, None), spacing, _HEIDELBERG, str(series.id))
         _date(header, first["acquisitionTime"], None)
         _locate(header, lines, circular=first["scan_pattern"] == _CIRCULAR_PATTERN)
         yield _instance(path, header, frames)
