@@ -3,19 +3,26 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from amdnode.cli.options import private_file
+from amdnode.cli.options import DEFAULT_CONFIG, ConfigFile, open_ledger, operator, private_file
 from amdnode.support.errors import UserError
+
+if TYPE_CHECKING:
+    from amdnode.dataset.grades import Entry
+    from amdnode.node.ledger.database import Ledger
 
 _EXAMPLES = 3
 
 
 def dataset(
-    paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM, SEG, JPEG, PNG or TIFF files, or folders.")],
     out: Annotated[Path, typer.Option(file_okay=False, help="The labelled folder to make.")],
+    paths: Annotated[
+        list[Path] | None, typer.Argument(exists=True, help="DICOM, SEG, JPEG, PNG or TIFF files, or folders.")
+    ] = None,
+    signed: Annotated[bool, typer.Option("--signed", help="Take the node's signed grades, and their images.")] = False,
     grades: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV or xlsx table.")] = None,
     column: Annotated[
         list[str] | None,
@@ -28,6 +35,7 @@ def dataset(
     test_percent: Annotated[float, typer.Option(min=0, max=100, help="The share of patients kept for testing.")] = 30,
     key: Annotated[Path | None, typer.Option(dir_okay=False, help="The pseudonyms' secret; made if missing.")] = None,
     log: Annotated[Path | None, typer.Option(dir_okay=False, help="A CSV file of what became of every input.")] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Build a labelled folder from a site's own images. It holds grades and outlines, and no identifiers."""
     from amdnode.cli.display import say, show_table, track
@@ -37,17 +45,28 @@ def dataset(
     from amdnode.support import logs
     from amdnode.support.spreadsheet import write_csv
 
-    key = key or Path(typer.get_app_dir("amdnode")) / "dataset.key"
+    if not paths and not signed:
+        raise UserError("Name the files or folders that hold the images, or add --signed.")
+    if column and not grades:
+        raise UserError("--column speaks of a table. Name it with --grades.")
+    ledger = open_ledger(config)[1] if signed else None
+    key = key or (ledger.data_dir if ledger else Path(typer.get_app_dir("amdnode"))) / "dataset.key"
     if out.exists() and any(out.iterdir()):
         raise UserError(f"{out} is not empty. Name a new folder: each patient keeps their split and pseudonym.")
     if inside := [file for file in (key, log) if file and file.resolve().is_relative_to(out.resolve())]:
         raise UserError(f"{inside[0]} leads back to the patients, so it must lie outside {out}.")
     logs.configure()
-    plan = Plan(name, test_percent, declare_lesions(lesion or []), Pseudonyms(key), column or [])
-    out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    unfinished = Path(mkdtemp(prefix=f".{out.name}-", dir=out.absolute().parent))
+    lesions, pseudonyms = declare_lesions(lesion or []), Pseudonyms(key)
     try:
-        account = build(paths, grades, unfinished, plan, partial(track, "Reading images"))
+        out.absolute().parent.mkdir(parents=True, exist_ok=True)
+        unfinished = Path(mkdtemp(prefix=f".{out.name}-", dir=out.absolute().parent))
+    except PermissionError:
+        who = "the node's user" if signed else "you"
+        raise UserError(f"{out} cannot be made. Name a folder inside one that {who} may write to.") from None
+    try:
+        entries, spooled = _signed(ledger) if ledger else ([], [])
+        plan = Plan(name, test_percent, lesions, pseudonyms, column or [], entries)
+        account = build([*(paths or []), *spooled], grades, unfinished, plan, partial(track, "Reading images"))
         if account.items:
             unfinished.rename(out)
     finally:
@@ -78,3 +97,20 @@ def dataset(
         patients = len({item.rows[0]["patient"] for item in items})
         say(f"{split}: {patients} patients, {kinds['photograph']} photographs, {kinds['OCT']} scans, {masks} masks")
     say(f"Next: amdnode evaluate {out} --out evaluation")
+
+
+def _signed(ledger: "Ledger") -> tuple[list["Entry"], list[Path]]:
+    """The grades, and those of their images that the node still holds."""
+    from amdnode.dataset.signed import signed_entries
+    from amdnode.node.review.labels import signed_studies
+
+    entries: list[Entry] = []
+    files = []
+    for study in signed_studies(ledger):
+        entries += signed_entries(study.signed, study.result)
+        files += study.files
+    if not entries:
+        raise UserError("No study has a final signed grade yet. Grade some in the console.")
+    with ledger.writing() as session:
+        session.add(ledger.event("exported signed grades", operator(), None))
+    return entries, files

@@ -77,7 +77,7 @@ def test_the_folder_holds_the_grades_and_nothing_that_names_a_patient(tmp_path):
         ("drusen", n + 1, 0.0039) for n in range(5)
     ]
     photograph = next(row for row in corpus.photos if row.eye == "L")
-    assert photograph.keywords == "other abnormality"
+    assert photograph.keywords == "glaucoma,other abnormality"
     assert {(row.patient, row.split) for row in corpus.scans} == {(photograph.patient, photograph.split)}
     stored, scan = read_picture(photograph.image, colour=True), read_picture(corpus.scans[2].image, colour=False)
     assert (lettered[:16, :80].max(), stored[:16, :80].max()) == (255, 0)
