@@ -44,6 +44,8 @@ def status(
     say(f"The node is {running}. Studies: {studies}.")
     for problem in state["problems"]:
         say(f"PROBLEM: {problem}.")
+    for device, spots in state["dirty_cameras"].items():
+        say(f"Clean the camera {device or 'with no name'}: {spots} spot(s) recur from patient to patient.")
     say("")
     counts = ", ".join(f"{count} {priority}" for priority, count in state["listed"].items())
     show_table(f"The grader's list: {counts}. `amdnode acknowledge STUDY` takes a study off it", rows)

@@ -13,6 +13,7 @@ from amdnode.config.fields import Sender
 from amdnode.config.settings import Archive, Config, Listener
 from amdnode.nets.engine import Models
 from amdnode.node import health
+from amdnode.node.analysis.dirt import dirty_devices
 from amdnode.node.delivery.transports import transport_to
 from amdnode.node.ledger import integrity
 from amdnode.node.ledger.database import FILE_NAME, Ledger
@@ -70,8 +71,9 @@ def _ledger(config: Config) -> str:
         return "whole; it is of another version, and `amdnode serve` migrates an older one"
     with closing(ledger), ledger.reading() as session:
         problems = health.problems(session, config, ledger.clock())
+        dirty = "".join(f". Clean the camera {device or 'with no name'}" for device in dirty_devices(session))
     if not problems:
-        return "whole and writable, and nothing is stuck"
+        return f"whole and writable, and nothing is stuck{dirty}"
     if is_occupied(config.data_dir):
         raise UserError(f"It is whole, but {'; '.join(problems)}.")
     return f"whole and writable. When the node last ran, {'; '.join(problems)}"

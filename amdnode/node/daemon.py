@@ -32,6 +32,8 @@ def run(config_file: Path, console: ConsoleServer) -> None:
         integrity.require_whole_or_new(config.data_dir)
         ledger.migrate()
         take_up_spool(ledger)
+        for unfiled in spool.unknown_files(ledger, spool.RESULTS):
+            unfiled.unlink()
         state.remove(ledger, state.FAILED_RELOAD)
         service = Service(config, ledger, console)
         try:

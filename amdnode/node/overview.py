@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from amdnode.config.settings import Config
 from amdnode.node import health
+from amdnode.node.analysis.dirt import dirty_devices
 from amdnode.node.delivery.queue import queue
 from amdnode.node.ledger.database import Ledger, timestamp
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery, DestinationState, Result
@@ -32,6 +33,7 @@ def overview(ledger: Ledger, config: Config) -> dict[str, Any]:
             "set_aside": session.scalar(select(func.count(Study.id)).filter_by(waiting=True, set_aside=True)),
             "shadow": config.shadow,
             "problems": health.problems(session, config, ledger.clock()),
+            "dirty_cameras": dirty_devices(session),
             "listed": worklist.counts(session, config.graders, ledger.clock()),
             "destinations": destinations(session, config),
             "queue": [

@@ -18,7 +18,7 @@ from amdnode.node import health
 from amdnode.node.analysis.dispatch import Dispatcher
 from amdnode.node.analysis.failures import reanalyse_due
 from amdnode.node.delivery.outbox import Outbox
-from amdnode.node.ledger import integrity, retention, state
+from amdnode.node.ledger import findings, integrity, retention, state
 from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.periodic import PeriodicTask, repeating, wait_until
 from amdnode.node.receiving import catch_up
@@ -143,6 +143,7 @@ class Service:
         every, damage = 3600 if config.keep_days >= 1 else 5, integrity.DamageWatch(config.data_dir)
         tasks = [
             PeriodicTask("purging", partial(retention.purge, self.ledger, config.keep_days), every, 3600),
+            PeriodicTask("clearing findings", self._clear_findings, 10, 3600),
             PeriodicTask("queueing failed analyses", partial(reanalyse_due, self.ledger), 5, _PATIENCE_SECONDS),
             PeriodicTask("verified reports", lambda: verified.issue_due(self.ledger, config, self.protocol), 1, 3600),
             PeriodicTask("the quality sample", partial(worklist.expire_sample, self.ledger, config.graders), 600, 3600),
@@ -151,6 +152,10 @@ class Service:
         ]
         with self._repeating("housekeeping", tasks):
             yield
+
+    def _clear_findings(self) -> None:
+        self._dispatcher.drafts.drop_forgotten(self.ledger)
+        findings.sweep(self.ledger, 0 if is_short_of_space(self.config, findings.MOST_BYTES) else findings.MOST_BYTES)
 
     @contextmanager
     def _fetching(self, config: Config) -> Iterator[None]:
@@ -170,20 +175,22 @@ class Service:
         self.protocol = protocol_of(settings)
         patience = 3 * settings.image_seconds + _PATIENCE_SECONDS
         with ExitStack() as stack:
+            stack.callback(self._dispatcher.drafts.clear)  # they are of these models and this protocol
             for _ in range(settings.workers):
                 worker: Any
                 if settings.cluster:
                     worker = cluster_worker(settings, self.protocol)
                 else:
                     worker = Worker(settings, self.protocol, serving=True)
-                work = partial(self._analyse_next, stack.enter_context(closing(worker)).analyse)
+                stack.enter_context(closing(worker))
+                work = partial(self._analyse_next, worker.analyse, None if settings.cluster else worker.prepare)
                 tasks.append(PeriodicTask("analysis", work, _QUIET_TICK_SECONDS, patience))
                 worker.on_progress = tasks[-1].beat
             with self._repeating("analysis", tasks):
                 yield
 
-    def _analyse_next(self, analyse: Callable[[Job], Product]) -> bool:
-        if analysed := self._dispatcher.analyse_next(analyse):
+    def _analyse_next(self, analyse: Callable[[Job], Product], prepare: Callable[[Job], None] | None) -> bool:
+        if analysed := self._dispatcher.analyse_next(analyse, prepare):
             for task in self._tasks.get("delivery", ()):
                 task.wake()
         return analysed

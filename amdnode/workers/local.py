@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import structlog
 
 from amdnode.config.settings import AnalysisSettings
+from amdnode.domain.cameras import Exposure
 from amdnode.domain.results import StudyResult
 from amdnode.domain.revision import Order
 from amdnode.domain.visits import Visit
@@ -62,6 +63,7 @@ class Product:
     failures: tuple[str, ...] = ()  # what failed through no proven fault of the images, and may succeed later
     refused: dict[Path, str] = field(default_factory=dict)  # files that kept crashing or hanging the worker
     timed_out: bool = False
+    exposures: tuple[Exposure, ...] = ()
 
 
 class AnalysisFailed(Exception):
@@ -108,6 +110,10 @@ class Worker:
                 written.path.unlink(missing_ok=True)
         self._restart()
         return self._analyse(replace(job, singly=True))
+
+    def prepare(self, job: Job) -> None:
+        """Analyse some of a study's files, and keep what was found in `job.order.kept`."""
+        self.call(_prepare, job, self._arguments[1])
 
     def call(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
         """`function(models, *arguments)` in the child process. All of them must be picklable."""
@@ -214,6 +220,12 @@ def _call(models: "Models", function: Callable[..., Any], arguments: tuple[Any, 
         return _failure(error)
 
 
+def _prepare(models: "Models", job: Job, protocol: "Protocol | None") -> None:
+    from amdnode.pipeline import prepare
+
+    prepare(job.files, models, job.order, protocol=protocol)
+
+
 def run(
     job: Job,
     models: "Models",
@@ -247,7 +259,7 @@ def run(
         stored = list(models.each(store, results.objects))
         written = [one for one in stored if isinstance(one, Written)]
         failures = (*results.failures, *(one for one in stored if isinstance(one, str)))
-        return Product(results.summary, written, results.digests, results.visit, failures)
+        return Product(results.summary, written, results.digests, results.visit, failures, exposures=results.exposures)
     except Exception as error:  # noqa: BLE001 - the caller is told
         for path in paths:
             with suppress(OSError):

@@ -6,6 +6,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from amdnode.ingest.header import Instance, Unidentifiable, identify
+from amdnode.node.ledger import findings
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.deliveries import SENT, Result
 from amdnode.node.ledger.schema.review import Event
@@ -49,6 +50,8 @@ def erase(ledger: Ledger, study_uids: set[str], who: str) -> None:
             _erase_study(ledger, session, study)
         session.execute(delete(Event).where(Event.study_uid.in_(study_uids)))
         session.add(ledger.event(f"forgot {len(study_uids)} studies", who, None))
+    for study_uid in study_uids:
+        findings.remove(ledger.data_dir, study_uid)
     for instance in _files_of(ledger, None):
         if instance.study_uid in study_uids:
             instance.path.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import structlog
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from amdnode.node.ledger import findings
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, Delivery, Result
 from amdnode.node.ledger.schema.review import Event
@@ -29,6 +30,7 @@ def purge(ledger: Ledger, keep_days: float) -> None:
                 continue
             files = _release(ledger, session, study)
         _unlink(ledger, files)
+        findings.remove(ledger.data_dir, study.uid)
         log.info("purged", study=study.uid, files=len(files))
     _expire_refused(ledger)
     for path in unknown_files(ledger, SPOOL, RESULTS):  # left by a crash

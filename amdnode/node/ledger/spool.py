@@ -15,14 +15,14 @@ from amdnode.node.ledger.schema.studies import StoredInstance
 from amdnode.support.durable import sync
 from amdnode.support.errors import UserError
 
-INCOMING, SPOOL, RESULTS = "incoming", "spool", "results"
+INCOMING, SPOOL, RESULTS, FINDINGS = "incoming", "spool", "results", "findings"
 
 
 @contextmanager
 def occupy(data_dir: Path) -> Iterator[None]:
     """Hold the data folder as its only node. Half-received files are dropped: none of those was acknowledged."""
     try:
-        for name in (INCOMING, SPOOL, RESULTS):
+        for name in (INCOMING, SPOOL, RESULTS, FINDINGS):
             (data_dir / name).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot use data_dir {data_dir}: {error.strerror}. Create it for this user.") from None

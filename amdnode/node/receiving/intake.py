@@ -40,7 +40,7 @@ INSERT INTO studies (
 ON CONFLICT (uid) DO UPDATE SET
     last_arrival = excluded.last_arrival, arrivals = arrivals + 1, waiting = 1, on_disk = 1,
     waiting_since = IIF(waiting AND NOT set_aside AND turn = {FRESH}, waiting_since, excluded.waiting_since),
-    retry_at = 0, set_aside = 0, strikes = 0, reanalyses = 0, reanalyse_at = NULL,
+    prepared = IIF(waiting, prepared, 0), retry_at = 0, set_aside = 0, strikes = 0, reanalyses = 0, reanalyse_at = NULL,
     backfill = backfill AND excluded.backfill, -- once routed here, it is owed a result
     turn = IIF(backfill AND excluded.backfill, {BACKFILL}, {FRESH})
 """
@@ -90,8 +90,8 @@ def _new_name() -> str:
     return f"{_NAMES.getrandbits(128):032x}.dcm"
 
 
-def is_short_of_space(config: Config) -> bool:
-    return shutil.disk_usage(config.data_dir).free < config.min_free_gb * 1e9
+def is_short_of_space(config: Config, after_bytes: int = 0) -> bool:
+    return shutil.disk_usage(config.data_dir).free - after_bytes < config.min_free_gb * 1e9
 
 
 def receive(ledger: Ledger, config: Config, path: Path, origin: Origin, head: Head | None = None) -> Receipt:

@@ -1,6 +1,8 @@
 """What the node notes about its own running. None of it names a patient."""
 
-from sqlalchemy import UniqueConstraint
+from typing import Any
+
+from sqlalchemy import JSON, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from amdnode.node.ledger.schema.base import Table
@@ -29,3 +31,11 @@ class NodeState(Table):
     __tablename__ = "node_state"
     name: Mapped[str] = mapped_column(unique=True)
     time: Mapped[float]
+
+
+class Camera(Table):
+    __tablename__ = "cameras"
+    device: Mapped[str] = mapped_column(unique=True)
+    time: Mapped[float]
+    exposures: Mapped[list[Any]] = mapped_column(JSON)  # its latest, oldest first
+    spots: Mapped[int]  # of dirt; 0 once it is clean

@@ -32,6 +32,7 @@ class Study(Table):
     uid: Mapped[str] = mapped_column(unique=True)
     last_arrival: Mapped[float]
     arrivals: Mapped[int] = mapped_column(default=0)  # an analysis counts only if this did not change meanwhile
+    prepared: Mapped[int] = mapped_column(**ZERO)  # the arrivals up to this one have been analysed ahead of the study
     waiting: Mapped[bool]  # holds something that is not yet analysed
     waiting_since: Mapped[float] = mapped_column(**ZERO)
     turn: Mapped[int] = mapped_column(**ZERO)
@@ -66,7 +67,7 @@ class Study(Table):
     def analyse_again(self, now: float) -> None:
         """Queue it though no image is new. A new revision follows only if the outcome differs."""
         if not self.waiting:
-            self.waiting, self.waiting_since, self.turn = True, now, REVISIT
+            self.waiting, self.waiting_since, self.turn, self.prepared = True, now, REVISIT, 0
         self.retry_at, self.set_aside, self.reanalyse_at = 0, False, None
 
 

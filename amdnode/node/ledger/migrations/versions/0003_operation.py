@@ -1,4 +1,4 @@
-"""Ledger format 3: bounded waits, analyses that are repeated, checked result files, and what was turned away."""
+"""Ledger format 3: bounded waits, analysis in steps, checked result files, rejections, and dirt on cameras."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,6 +16,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column(name, kind))
     for table, name, required_kind in (
         ("studies", "waiting_since", sa.Double()),
+        ("studies", "prepared", sa.Integer()),
         ("studies", "reanalyses", sa.Integer()),
         ("revisions", "incomplete", sa.Boolean()),
         ("deliveries", "queued", sa.Double()),
@@ -41,4 +42,12 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("name", sa.String, nullable=False, unique=True),
         sa.Column("time", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "cameras",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("device", sa.String, nullable=False, unique=True),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("exposures", sa.JSON, nullable=False),
+        sa.Column("spots", sa.Integer, nullable=False),
     )
