@@ -10,6 +10,7 @@ from amdnode.node.delivery.queue import checksum
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.deliveries import REFUSED, SENT, Result
 from amdnode.node.ledger.schema.studies import Study
+from amdnode.node.review import cases, grades
 
 log = structlog.get_logger()
 _LOST = "the stored result is missing or damaged"
@@ -26,7 +27,7 @@ def is_lost(path: Path, result: Result) -> bool:
 
 
 def rebuild(ledger: Ledger, lost: Result) -> None:
-    """Has the study analysed again. Its deliveries stay pending until the new revision takes their place."""
+    """Has a signed report issued again, or else the study analysed again; its deliveries stay pending till then."""
     with ledger.writing() as session:
         if not (result := session.scalar(select(Result).filter_by(id=lost.id, uid=lost.uid))):
             return
@@ -34,16 +35,19 @@ def rebuild(ledger: Ledger, lost: Result) -> None:
         unsent = [delivery for delivery in result.deliveries if delivery.state != SENT]
         if revision is not study.revisions[-1]:
             forget_deliveries(study)
-        elif result.signed or not study.on_disk:
-            remedy = "sign the grade again" if result.signed else "send the study again"
+        elif not study.on_disk:
             revision.incomplete |= not result.signed
             for delivery in unsent:
-                delivery.state, delivery.problem = REFUSED, f"{_LOST}; {remedy}"
+                delivery.state, delivery.problem = REFUSED, f"{_LOST}; send the study again"
+        elif result.signed:
+            result.deliveries = [delivery for delivery in result.deliveries if delivery.state == SENT]
         else:
             revision.incomplete = True
             study.analyse_again(ledger.clock())
             for delivery in unsent:
                 delivery.problem = f"{_LOST}, and is being rebuilt"
+        if result.signed and (signed := grades.final_grade(session, study)) and signed.version == result.signed:
+            cases.versions(session, study)[-1].unsent = True
     log.error("result lost", study=study.uid, instance=lost.uid)
 
 

@@ -12,6 +12,7 @@ from amdnode.grading.protocol import Protocol
 from amdnode.node.delivery.lost import is_lost
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.deliveries import SENT, Result
+from amdnode.node.review import cases, grades
 from amdnode.report.codes import Code
 from amdnode.report.record import Record, Status, observations, record_of
 
@@ -26,7 +27,7 @@ def read(ledger: Ledger, report: Result, destination: RecordSystem, protocol: Pr
         if reports[-1:] != [stored]:
             return None
         signed, earlier = _signed(session, stored), reports[:-1]
-        issued = signed.signed if signed else datetime.fromtimestamp(revision.created, UTC).astimezone()
+        issued = signed.signed if signed else _local(revision.created)
         record = record_of(
             dcmread(ledger.data_dir / str(stored.file)),
             revision.summary,
@@ -46,12 +47,26 @@ def read(ledger: Ledger, report: Result, destination: RecordSystem, protocol: Pr
 
 def _status(report: Result, earlier: list[Result]) -> Status:
     if report.signed:
-        return Status.CORRECTED if any(one.signed for one in earlier) else Status.FINAL
+        return Status.CORRECTED if any(one.signed not in (None, report.signed) for one in earlier) else Status.FINAL
     return Status.CORRECTED if earlier else Status.PRELIMINARY
 
 
 def _signed(session: Session, report: Result) -> SignedGrade | None:
-    return None
+    if not report.signed:
+        return None
+    grade = [one for one in cases.versions(session, report.revision.study) if one.final][report.signed - 1]
+    return SignedGrade(
+        version=report.signed,
+        revision=grade.revision,
+        grader=grade.grader,
+        signed=_local(grade.time),
+        eyes=grades.eyes_of(grade),
+        comment=grade.comment,
+    )
+
+
+def _local(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC).astimezone()
 
 
 def _pdf(ledger: Ledger, report: Result) -> bytes | None:
@@ -59,7 +74,8 @@ def _pdf(ledger: Ledger, report: Result) -> bytes | None:
     for page in report.revision.results:
         if (page.modality, page.signed) == ("DOC", report.signed) and page.file:
             path = ledger.data_dir / page.file
-            return None if is_lost(path, page) else dcmread(path).EncapsulatedDocument.rstrip(b"\0")
+            if not is_lost(path, page):
+                return dcmread(path).EncapsulatedDocument.rstrip(b"\0")
     return None
 
 

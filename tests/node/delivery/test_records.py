@@ -13,8 +13,10 @@ from hl7apy.parser import parse_message
 from pydicom import dcmread
 
 from amdnode.demo.pacs import free_port
+from amdnode.grading.files import shipped_protocol
 from amdnode.node.checks import test_destination as try_destination
 from amdnode.node.delivery.outbox import Outbox
+from amdnode.node.review import grades, verified
 from amdnode.workers.local import run
 from testkit import factory
 from testkit.harness import Bench, serving
@@ -86,6 +88,14 @@ class Site:
     def analyse(self, *images):
         self.bench.take(*images)
         self.bench.work(lambda job: run(job, self.models, None, lambda _: None))
+
+    def sign(self, study, version, grade, referral):
+        bench, eyes = self.bench, factory.signature({"amd": grade}, referral).eyes
+        grades.sign(bench.ledger, bench.config, "Zoë", grades.Submission(study, 1, version, eyes, "seen"))
+        self.issue()
+
+    def issue(self):
+        verified.issue_due(self.bench.ledger, self.bench.config, shipped_protocol())
 
     def deliver(self):
         self.bench.now += 31
@@ -184,6 +194,30 @@ def test_a_revision_corrects_the_report_and_withdraws_what_no_longer_holds(site)
     assert (statuses["OD-amd"], statuses["OS-amd"]) == ("entered-in-error", "corrected")
     assert {one["subject"]["identifier"]["value"] for one in site.resources.values()} == {"right one"}
     assert sum(one["resourceType"] == "DiagnosticReport" for one in site.resources.values()) == 1
+
+
+@pytest.mark.parametrize("signed_only", [False, True])
+def test_a_signed_grade_is_final_even_if_its_file_was_lost_and_an_amendment_corrects_it(site_with, signed_only):
+    def told():
+        site.deliver()
+        report, value = site.stored("DiagnosticReport")["report"], site.results()["OD-amd"]
+        return site.parsed().obr.obr_25.to_er7(), report["status"], value[0].split("^")[0], value[1]
+
+    site, image = site_with(signed_only=signed_only), factory.line()
+    site.analyse(image)
+    site.deliver()
+    assert bool(site.messages) == bool(site.resources) != signed_only
+    unsigned = set(site.bench.files("results"))
+    site.sign(image.StudyInstanceUID, 0, "late", "urgent")
+    for path in set(site.bench.files("results")) - unsigned:
+        path.unlink()
+    site.deliver()
+    site.issue()
+    assert told() == ("F", "final", "late", "AA")
+    assert ("signed by Zoë" in site.messages[-1], "Unverified" in site.messages[-1]) == (True, False)
+    assert "report" in site.results()
+    site.sign(image.StudyInstanceUID, 1, "none", "none")
+    assert told() == ("C", "corrected", "none", "N")
 
 
 def test_a_report_that_was_held_up_never_overwrites_a_later_one(site):
