@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from traceback import extract_tb
 
 import structlog
+
+from amdnode.support.logs import describe
 
 log = structlog.get_logger()
 
@@ -12,7 +16,9 @@ class Failures(list[str]):
     """What could not be made, free of patient data. Another attempt may succeed."""
 
     def add(self, part: str, error: Exception) -> None:
-        log.exception("part failed", part=part)
+        # Not `log.exception`: where logs are not configured, it prints every frame's variables, headers among them.
+        where = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in extract_tb(error.__traceback__)]
+        log.error("part failed", part=part, error=describe(error), at=where)
         self.append(f"{part} failed ({type(error).__name__})")
 
     @contextmanager
