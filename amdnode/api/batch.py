@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 from pydicom import Dataset, dcmread
 
+from amdnode.domain import cameras
 from amdnode.domain.images import Refusal
 from amdnode.domain.results import StudyResult
 from amdnode.domain.revision import USUAL_KINDS, Order, ResultKind
@@ -50,6 +51,7 @@ class Report(BaseModel, frozen=True):
     sources: dict[str, Path]  # the file or folder behind each SOP Instance UID
     written: list[Path]
     visit: Visit | None = Field(None, repr=False)
+    exposures: tuple[cameras.Exposure, ...] = Field((), repr=False)
     failures: tuple[str, ...] = ()  # what failed through no fault of the images, and may succeed another time
 
     def rows(self) -> list[Row]:
@@ -64,7 +66,7 @@ class Report(BaseModel, frozen=True):
 
 
 class Batch:
-    """Run its `inputs` in their order, so that each study is compared with the patient's earlier ones."""
+    """Run its `inputs` in their order, so that each study knows the patient's earlier ones and the camera's dirt."""
 
     def __init__(
         self,
@@ -76,6 +78,7 @@ class Batch:
     ) -> None:
         self._options, self._analyse, self._skip = options, analyse, skip
         self._visits: dict[str, list[Visit]] = defaultdict(list)
+        self._exposures: tuple[cameras.Exposure, ...] = ()
         out, own = options.out and options.out.resolve(), {path.resolve() for path in own_files}
 
         def is_own(file: Path) -> bool:
@@ -99,13 +102,21 @@ class Batch:
 
     def remember(self, reports: Iterable[Report]) -> None:
         for report in reports:
+            self._exposures = cameras.remember(self._exposures, report.exposures)
             if report.visit and report.visit.patient.id:
                 self._visits[report.visit.patient.id].append(report.visit)
+
+    def dirty_devices(self) -> list[str]:
+        return cameras.dirty_devices(self._exposures)
 
     def _report(self, study: Study, visits: tuple[Visit, ...]) -> Report:
         options = self._options
         folder = (options.out or Path()) / f"study-{re.sub(r'[^0-9A-Za-z.]', '_', study.uid)[:64]}"
-        product = self._analyse(Job(list(study.files), folder, Order(options.kinds, visits=visits)))
+        # Only a camera of the same size can matter, and the others' photographs would take long to hand over.
+        exposures = tuple(one for one in self._exposures if study.shapes is None or one.shape in study.shapes)
+        product = self._analyse(
+            Job(list(study.files), folder, Order(options.kinds, visits=visits, exposures=exposures))
+        )
         written = []
         for one in product.objects:
             written.append(one.path)
@@ -123,6 +134,7 @@ class Batch:
             sources=study.sources,
             written=written,
             visit=product.visit,
+            exposures=product.exposures,
             failures=product.failures,
         )
 

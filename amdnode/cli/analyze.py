@@ -90,6 +90,8 @@ def analyze(
             elif not table:
                 say(str(next(iter(report.sources.values()))))
                 show_study(report.result)
+        for name in batch.dirty_devices():
+            say(f"The camera{name and ' '}{name} shows dirt, which was left out where it was known. Clean it.", err)
         if table and not to_stdout:
             say(f"Wrote {csv}. Studies: {studies}.", err)
     raise typer.Exit(1 if failed or not studies else 0)

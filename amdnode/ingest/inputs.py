@@ -35,6 +35,12 @@ class Study:
     files: Sequence[Source]
     sources: dict[str, Path]  # what the user gave, by SOP Instance UID
 
+    @property
+    def shapes(self) -> set[tuple[int | None, int | None]] | None:
+        """Its images' rows and columns, if they are known without opening a file."""
+        headers = [one.header for one in self.files if isinstance(one, Instance)]
+        return {(one.get("Rows"), one.get("Columns")) for one in headers} if len(headers) == len(self.files) else None
+
 
 @dataclass(frozen=True)
 class Input:

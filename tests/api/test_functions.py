@@ -53,3 +53,12 @@ def test_what_cannot_be_analysed_is_never_passed_over_in_silence(tmp_path):
 def test_the_package_imports_without_any_library():
     script = "import sys, amdnode; print({'numpy', 'pydantic', 'pydicom', 'typer'} & set(sys.modules))"
     assert run(sys.executable, "-c", script).stdout.strip() == "set()"
+
+
+def test_a_cameras_dirt_is_learnt_from_the_patients_before(tmp_path):
+    for number, side in enumerate("LRRL"):
+        pixels = factory.painted(side, dark=((880, 900, 8), (560, 830, 8)))
+        Image.fromarray(pixels).save(tmp_path / f"{number}.bmp")
+    first, *_, last = (study.eyes[0] for study in amdnode.analyze(tmp_path))
+    assert (first.retinopathy.grade != "R0", first.images[0].dirt_spots or 0) == (True, 0)
+    assert (last.retinopathy.grade, last.images[0].dirt_spots > 0) == ("R0", True)
