@@ -19,7 +19,8 @@ def models():
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_cache_in_the_home_folder(tmp_path_factory):
-    os.environ["AMDNODE_CACHE"] = str(tmp_path_factory.mktemp("outputs"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("AMDNODE_CACHE", None)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -54,7 +54,9 @@ def analyze(
         # `--csv *.jpg` is easily typed.
         raise UserError(f"--csv would replace {csv}, which is no CSV file. Name another file.")
     with ExitStack() as stack:
-        worker = stack.enter_context(closing(Worker(AnalysisSettings(models_dir=models, device=device), protocol)))
+        worker = stack.enter_context(
+            closing(Worker(AnalysisSettings(models_dir=models, device=device), protocol, fork=True))
+        )
         # The worker loads its models while these load.
         from amdnode.api.batch import Batch, Options
         from amdnode.api.journal import Journal

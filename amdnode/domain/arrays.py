@@ -30,3 +30,7 @@ def to_batch(images: Sequence[Pixels]) -> Floats:
     """Grey or RGB images as a network's input: batch, channel, row, column."""
     stacked = np.stack([np.atleast_3d(image) for image in images]).astype(np.float32)
     return ((stacked - INPUT_MEAN) / INPUT_SCALE).transpose(0, 3, 1, 2)
+
+
+def sigmoid(logits: Floats | float) -> Floats:
+    return np.exp(-np.logaddexp(0, -logits))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from amdnode.domain.arrays import Mask, Point
 
@@ -122,5 +121,7 @@ class Finding:
 
 def touching(mask: Mask, anchor: Mask, neighbours: Mask) -> Mask:
     """The connected lesions that reach the anchor, whole."""
+    from scipy import ndimage  # it takes a while to load, and photographs need none of SciPy
+
     regions, count = ndimage.label(mask, neighbours)
     return mask & (np.bincount(regions[anchor], minlength=count + 1) > 0)[regions]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from amdnode.domain.cameras import Exposure, Speck
 from amdnode.fundus.detection import Detection
@@ -65,12 +64,13 @@ class _Sightings:
 
     def __init__(self, photographs: Sequence[Sequence[Speck]], reach_px: float) -> None:
         self._specks = [(number, speck) for number, specks in enumerate(photographs) for speck in specks]
-        self._tree = KDTree(np.reshape([speck.on_sensor for _, speck in self._specks], (-1, 2)))
+        self._places = np.reshape([speck.on_sensor for _, speck in self._specks], (-1, 2))
         self._reach_px = reach_px
 
     def like(self, speck: Speck) -> dict[int, Speck]:
         """By the number of their photograph."""
-        near = (self._specks[index] for index in self._tree.query_ball_point(speck.on_sensor, self._reach_px))
+        distances = np.linalg.norm(self._places - speck.on_sensor, axis=1)
+        near = (self._specks[index] for index in np.flatnonzero(distances <= self._reach_px))
         return {
             number: other
             for number, other in near

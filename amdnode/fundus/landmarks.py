@@ -2,9 +2,8 @@
 
 import cv2
 import numpy as np
-from scipy.special import expit
 
-from amdnode.domain.arrays import Floats, Pixels, Point, resize
+from amdnode.domain.arrays import Floats, Pixels, Point, resize, sigmoid
 from amdnode.domain.evidence import Landmarks
 from amdnode.fundus.field import Field
 from amdnode.nets.engine import Model
@@ -47,7 +46,7 @@ def find_landmarks(enhanced: Pixels, field: Field, model: Model, *, left_eye: bo
 
 def _probabilities(enhanced: Pixels, model: Model, side: int) -> dict[str, Floats]:
     maps = model.maps(resize(enhanced, *model.input_size))
-    return {name: expit(resize(logits, side, side)) for name, logits in maps.items()}
+    return {name: sigmoid(resize(logits, side, side)) for name, logits in maps.items()}
 
 
 def _disc_outline(enhanced: Pixels, probability: Floats, model: Model) -> Floats:

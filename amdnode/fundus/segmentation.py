@@ -8,9 +8,8 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
-from amdnode.domain.arrays import Floats, Mask, Pixels, Point, resize
+from amdnode.domain.arrays import Floats, Mask, Pixels, Point, resize, sigmoid
 from amdnode.domain.evidence import Landmarks
 from amdnode.domain.lesions import (
     COTTON_WOOL_SPOT,
@@ -112,9 +111,9 @@ def find_candidates(logits: dict[Lesion, Floats], added: Mapping[Lesion, float])
             for box, mask in _regions(likeliest > threshold):
                 peak = float(likeliest[box][mask].max())
                 if mask.sum() >= smallest_px and (peak > 0) == (threshold == 0):
-                    lesion = lesions[np.argmax([expit(logits[one][box][mask]).sum() for one in lesions])]
+                    lesion = lesions[np.argmax([sigmoid(logits[one][box][mask]).sum() for one in lesions])]
                     ambiguous = lesion in RIVALS and logits[RIVALS[lesion]][box][mask].max() > _FAINT_LOGIT
-                    candidates.append(Candidate(lesion, float(expit(peak)), box, mask, bool(ambiguous)))
+                    candidates.append(Candidate(lesion, float(sigmoid(peak)), box, mask, bool(ambiguous)))
     return candidates
 
 

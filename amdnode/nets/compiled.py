@@ -1,13 +1,18 @@
 """A bundle's ONNX export, compiled for this processor by OpenVINO."""
 
+import hashlib
+import os
 import threading
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import openvino
 from openvino.preprocess import PrePostProcessor
 
+from amdnode import __version__
 from amdnode.domain.arrays import INPUT_MEAN, INPUT_SCALE, Floats, Pixels
 
 _SETTINGS = {
@@ -30,15 +35,19 @@ class Compiled:
     """It runs `streams` images at once, with `threads` shared out among them."""
 
     def __init__(self, onnx: Path, threads: int, streams: int = 1) -> None:
+        settings = _SETTINGS | {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
         with _BINDINGS:
             core = openvino.Core()
-            steps = PrePostProcessor(core.read_model(onnx))
-            steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
-            steps.input().model().set_layout(openvino.Layout("NCHW"))
-            steps.input().preprocess().convert_element_type().mean(INPUT_MEAN).scale(INPUT_SCALE)
-            model = steps.build()
-        settings = _SETTINGS | {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
-        self._model = core.compile_model(model, "CPU", settings)
+            processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        facts = __version__, openvino.__version__, processor, settings, INPUT_MEAN, INPUT_SCALE
+        key = hashlib.sha256(repr(facts).encode() + onnx.read_bytes()).digest()
+        name = f"{onnx.parent.parent.name}-{threads}-{streams}"
+        if kept := _recall(name, key):
+            self._model = core.import_model(kept, "CPU", settings)
+        else:
+            self._model = core.compile_model(_taking_pixels(core, onnx), "CPU", settings)
+            with _BINDINGS:
+                _keep(name, key, self._model)
         self._idle: list[openvino.InferRequest] = []
 
     def __call__(self, images: Sequence[Pixels]) -> list[Floats]:
@@ -53,3 +62,36 @@ class Compiled:
             logits = [request.get_output_tensor().data[0].copy() for request in requests]
             self._idle += requests
         return logits
+
+
+def _taking_pixels(core: openvino.Core, onnx: Path) -> openvino.Model:
+    with _BINDINGS:
+        steps = PrePostProcessor(core.read_model(onnx))
+        steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+        steps.input().model().set_layout(openvino.Layout("NCHW"))
+        steps.input().preprocess().convert_element_type().mean(INPUT_MEAN).scale(INPUT_SCALE)
+        return steps.build()
+
+
+def _cache() -> Path:
+    """Loading a compiled model takes a quarter of the time of compiling it. Without a home folder, none is kept."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "amdnode" / "compiled"
+
+
+def _stamp(key: bytes, blob: bytes) -> bytes:
+    """OpenVINO's own cache has no checksum, and damaged weights would give wrong grades."""
+    return key + zlib.crc32(blob).to_bytes(4)
+
+
+def _recall(name: str, key: bytes) -> bytes | None:
+    with suppress(OSError, RuntimeError), (_cache() / name).open("rb") as file:
+        stamp, blob = file.read(len(key) + 4), file.read()
+        return blob if stamp == _stamp(key, blob) else None
+    return None
+
+
+def _keep(name: str, key: bytes, model: openvino.CompiledModel) -> None:
+    with suppress(OSError, RuntimeError):
+        _cache().mkdir(0o700, parents=True, exist_ok=True)
+        blob = model.export_model().getvalue()
+        (_cache() / name).write_bytes(_stamp(key, blob) + blob)

@@ -23,7 +23,6 @@ from amdnode.ingest.geometry import Layout
 from amdnode.ingest.header import Instance
 from amdnode.ingest.study import StudyReader
 from amdnode.nets.engine import Models
-from amdnode.oct.analysis import analyse_scan
 from amdnode.pipeline.shelf import Shelf
 from amdnode.report import pictures
 from amdnode.report.outcome import ImageOutcome
@@ -172,6 +171,8 @@ class Images:
         return None
 
     def _scan(self, scan: OctScan, layout: Layout) -> Found:
+        from amdnode.oct.analysis import analyse_scan  # photographs do not wait for SciPy to load
+
         earlier = self._earlier_fovea(scan.laterality, layout)
         analysis = analyse_scan(scan, self.models, self.protocol.disc_diameter_um, earlier)
         key = pictures.key_bscan(analysis)

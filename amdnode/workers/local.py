@@ -86,14 +86,20 @@ class Worker:
     """One child process, for one thread at a time. Only `close` may be called from another."""
 
     def __init__(
-        self, settings: AnalysisSettings, protocol: "Protocol | None" = None, *, serving: bool = False
+        self,
+        settings: AnalysisSettings,
+        protocol: "Protocol | None" = None,
+        *,
+        serving: bool = False,
+        fork: bool = False,
     ) -> None:
+        """A caller that has started no thread may `fork`, which spares the first process its imports."""
         self._arguments = (settings, protocol, serving)
         self._image_seconds = settings.image_seconds
         self._lock = threading.Lock()
         self._closed = False
         self.on_progress: Callable[[], None] = lambda: None
-        self._process, self._pipe = self._spawn()
+        self._process, self._pipe = self._spawn("fork" if fork else "spawn")
         # At exit Python would send its children a SIGTERM, which this one ignores, and wait for ever.
         atexit.register(self.close)
 
@@ -179,8 +185,8 @@ class Worker:
             log.warning("worker restarted", exit_code=self._process.exitcode)
             self._process, self._pipe = self._spawn()
 
-    def _spawn(self) -> tuple[BaseProcess, Connection]:
-        context = multiprocessing.get_context("spawn")
+    def _spawn(self, method: str = "spawn") -> tuple[BaseProcess, Connection]:
+        context: Any = multiprocessing.get_context(method)
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, *self._arguments), daemon=True)
         process.start()
@@ -196,11 +202,13 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: "Protocol | N
     logs.configure()
     gc.disable()  # the imports make no garbage, and freezing them keeps later collections short
     # Imported here, so that the inference runtime never loads in the listener's process.
-    import amdnode.pipeline  # noqa: F401 - before the first study waits for it
+    import amdnode.pipeline
     from amdnode.nets.engine import Models
 
     models = Models(settings.models_dir, settings.device, max(1, len(os.sched_getaffinity(0)) // settings.workers))
     if serving:
+        import amdnode.oct.analysis  # noqa: F401
+
         models.load()
         log.info("models loaded", device=models.device)
     gc.freeze()

@@ -146,7 +146,7 @@ def test_an_undecodable_image_is_declined_by_name_and_the_others_are_graded(anal
 
 
 def test_an_error_in_one_images_analysis_costs_the_study_nothing_else(analyze, monkeypatch):
-    monkeypatch.setattr(pipeline.images, "analyse_scan", lambda *_: 1 / 0)
+    monkeypatch.setattr("amdnode.oct.analysis.analyse_scan", lambda *_: 1 / 0)
     study = factory.study()
     summary, _ = analyze(factory.scan(**study), factory.photograph("L", **study))
     assert [eye["referral"] for eye in summary["eyes"]] == ["review", "none"]
@@ -184,7 +184,7 @@ def test_no_part_takes_the_others_down(tmp_path, models, monkeypatch, module, pa
 
 
 def test_a_fault_of_the_machine_is_not_blamed_on_the_image(tmp_path, models, monkeypatch):
-    monkeypatch.setattr(pipeline.images, "analyse_scan", out_of_memory)
+    monkeypatch.setattr("amdnode.oct.analysis.analyse_scan", out_of_memory)
     results = pipeline.analyze(factory.save(tmp_path, factory.line()), models)
     assert (results.summary.referral, results.failures) == ("review", ("an image's analysis failed (MemoryError)",))
     assert "ran out of memory" in results.summary.declined[0].reason

@@ -15,6 +15,7 @@ from amdnode.domain.revision import Order
 from amdnode.grading.files import shipped_protocol
 from amdnode.ingest import study as reading
 from amdnode.ingest.header import identify
+from amdnode.oct import analysis as oct_analysis
 from amdnode.pipeline import images
 from amdnode.pipeline.shelf import Shelf
 from testkit import factory
@@ -32,8 +33,9 @@ def work(monkeypatch):
         monkeypatch.setattr(module, name, lambda *args: counts.update([name]) or function(*args))
 
     counted(reading, "decode")
-    for name in ("detect_photograph", "analyse_photograph", "analyse_scan"):
-        counted(images, name)
+    counted(images, "detect_photograph")
+    counted(images, "analyse_photograph")
+    counted(oct_analysis, "analyse_scan")
     return counts
 
 
@@ -84,7 +86,7 @@ def test_a_new_prior_costs_a_scan_again_only_if_it_places_the_fovea(tmp_path, mo
         return Analysis(factory.reading(Kind.OCT, macula=macula), np.zeros((len(scan.frames), 1, 1), np.uint8))
 
     offsets = []
-    monkeypatch.setattr(images, "analyse_scan", analyse)
+    monkeypatch.setattr(oct_analysis, "analyse_scan", analyse)
     files, order = factory.save(tmp_path, factory.scan()), Order(frozenset(), kept=tmp_path / "kept")
     patient = pipeline.analyze(files, models, order).visit.patient
     prior = factory.visit("2020-01-01", factory.record(device="", fovea_offset_mm=(0.3, -0.2)), **dict(patient))

@@ -121,7 +121,7 @@ def test_atrophy_is_late_dry_amd_with_a_map_an_area_and_its_growth(analyze, monk
         return replace(found, reading=replace(reading, scores=scores, findings=(finding,), macula=macula), maps=maps)
 
     areas = [4.0, 1.0]
-    monkeypatch.setattr(pipeline.images, "analyse_scan", with_atrophy)
+    monkeypatch.setattr("amdnode.oct.analysis.analyse_scan", with_atrophy)
     prior = analyze(factory.macula(phantom.DRUSEN, StudyDate="20250301"))[0].visit
     results, (page, change), _, files = analyze(factory.macula(phantom.DRUSEN, StudyDate="20260301"), visits=(prior,))
     (eye,), seg = results.summary.eyes, results.objects[0]
