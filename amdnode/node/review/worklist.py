@@ -171,7 +171,7 @@ def _take_off(ledger: Ledger, session: Session, study: Study, who: str, revision
 
 def _note_outcome(session: Session, study: Study, referral: str, now: float) -> Case:
     if not (case := cases.case_of(session, study)):
-        session.add(case := Case(study_id=study.id, created=now, sampled=False))
+        session.add(case := Case(study_id=study.id, created=now, referral=referral, devices={}, sampled=False))
     if len(study.revisions) == 1 and case.seconds is None and not study.set_aside:
         case.seconds = now - study.last_arrival
     case.referral, case.acknowledged = referral, None
