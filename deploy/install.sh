@@ -62,7 +62,7 @@ as_service=()
 (cd / && "${as_service[@]}" "$release/bin/python" -c 'from amdnode.nets.engine import Models; Models().load()') ||
     fail "the new environment does not run as the service's user, so nothing was changed. Is $python outside a home folder?"
 [[ -e $config ]] || "$release/bin/amdnode" init "$config" >/dev/null
-"$release/bin/python" -c 'import pathlib, sys, amdnode.config as c; c.load_config(pathlib.Path(sys.argv[1]))' "$config" ||
+"$release/bin/python" -c 'import pathlib, sys, amdnode.config.file as c; c.load_config(pathlib.Path(sys.argv[1]))' "$config" ||
     fail "the new version cannot read $config, so nothing was changed"
 trap - EXIT
 previous=$(readlink "$home/current" || true)
