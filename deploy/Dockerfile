@@ -1,6 +1,10 @@
 # From the checkout's root: docker build -f deploy/Dockerfile -t amdnode .
-FROM python:3.11-slim
-RUN --mount=target=/source pip install --no-cache-dir --constraint /source/deploy/constraints.txt "/source[cluster]"
+# pyjpegls has no wheel for Python 3.14. The full image has the C++ compiler that builds it.
+FROM python:3.14 AS build
+RUN --mount=target=/source pip wheel --constraint /source/deploy/constraints.txt --wheel-dir /wheels "/source[cluster]"
+
+FROM python:3.14-slim
+RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir --no-index /wheels/*.whl
 RUN useradd --system --uid 10001 --user-group amdnode && install -d -o amdnode -g amdnode -m 700 /var/lib/amdnode
 USER amdnode
 VOLUME /var/lib/amdnode

@@ -9,14 +9,14 @@ Usage: install.sh [--wheels DIR] [--root DIR]    install or upgrade, as root
 
   --wheels DIR   take every package from DIR. A copy of this script inside such a folder does so by itself
   --root DIR     put everything under DIR and leave users and systemd alone, to try it out
-  PYTHON=...     the Python to use, 3.11 or later; python3 if not set
+  PYTHON=...     the Python 3.14 to use; python3.14 if not set
 END
     exit "$1"
 }
 fail() { echo "install.sh: $*" >&2; exit 1; }
 
 here=$(cd "$(dirname "$0")" && pwd)
-python=${PYTHON:-python3} root='' wheels='' make_wheels=''
+python=${PYTHON:-python3.14} root='' wheels='' make_wheels=''
 compgen -G "$here/amdnode-*.whl" >/dev/null && wheels=$here
 while (($#)); do
     case $1 in
@@ -30,8 +30,15 @@ while (($#)); do
 done
 unit=$here/../systemd/amdnode.service
 [[ -f $here/amdnode.service ]] && unit=$here/amdnode.service
-"$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' ||
-    fail "needs Python 3.11 or later with venv (Debian: apt install python3-venv). Name another with PYTHON=..."
+"$python" -c 'import ensurepip, sys; sys.exit(sys.version_info[:2] != (3, 14))' 2>/dev/null ||
+    fail "needs Python 3.14 with venv, and $python is not that. Install it, or name it with PYTHON=..."
+if [[ $make_wheels || ! $wheels ]]; then
+    read -r headers < <("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    read -r compiler _ <<<"${CXX:-c++}"
+    command -v "$compiler" >/dev/null && [[ -f $headers/Python.h ]] ||
+        fail "needs a C++ compiler and Python's headers to build pyjpegls (with apt: g++ and python3.14-dev).
+To keep compilers off this machine, use --make-wheels on another."
+fi
 umask 022
 
 if [[ $make_wheels ]]; then
