@@ -12,11 +12,20 @@ from amdnode.report import codes
 from amdnode.report.codes import Code
 from amdnode.report.record import Observation, Quantity, Record, Status, Subject
 
-_Field: TypeAlias = str | Sequence[str]  # one value, or its components
+
+@dataclass(frozen=True)
+class _Lines:
+    """Repetitions of a text field, which a receiver shows as paragraphs and replaces together."""
+
+    texts: Sequence[str]
+
+
+_Field: TypeAlias = str | Sequence[str] | _Lines  # a sequence is one value's components
 _Segment: TypeAlias = tuple[str, dict[int, _Field]]
 _START = "MSH|^~\\&"
 _SEPARATORS = hl7.parse(f"{_START}|")
 _STATUSES = {Status.PRELIMINARY: "P", Status.FINAL: "F", Status.CORRECTED: "C"}
+_NULL = '""'  # tells the receiver to clear the value that it holds
 _ID_LETTERS = 20  # the most for MSH-10
 _CONCLUSION = codes.private("conclusion", "Conclusion")
 _STUDY_UID = Code("110180", "DCM", "Study Instance UID")
@@ -34,9 +43,8 @@ class Parties:
 def message(record: Record, parties: Parties) -> hl7.Message:
     """The same record always gives the same message, control ID included."""
     results = [_observed(one) for one in record.observations]
-    results += [
-        ({2: "TX", 3: _coded(_CONCLUSION), 4: str(n), 5: one}, "") for n, one in enumerate(record.conclusion, 1)
-    ]
+    results += [({2: "ST", 3: _coded(code), 5: _NULL, 11: "D"}, "") for code in record.withdrawn]
+    results.append(({2: "TX", 3: _coded(_CONCLUSION), 5: _Lines(record.conclusion)}, ""))
     results.append(({2: "ST", 3: _coded(_STUDY_UID), 5: record.study_uid}, ""))
     if record.pdf:
         content = (parties.sender, "AP", "PDF", "Base64", b64encode(record.pdf).decode())
@@ -75,7 +83,7 @@ def _heading(record: Record, parties: Parties, status: str) -> Iterator[_Segment
 def _results(record: Record, results: list[tuple[dict[int, _Field], str]], status: str) -> Iterator[_Segment]:
     observer = ("", record.grader) if record.grader else ""
     for number, (fields, note) in enumerate(results, 1):
-        yield "OBX", fields | {1: str(number), 11: status, 14: _taken(record), 16: observer}
+        yield "OBX", {1: str(number), 11: status, 14: _taken(record), 16: observer} | fields
         if note:
             yield "NTE", {1: "1", 2: "L", 3: note}
 
@@ -105,6 +113,8 @@ def _encoded(segments: list[_Segment]) -> hl7.Message:
 
 
 def _field(field: _Field) -> str:
+    if isinstance(field, _Lines):
+        return "~".join(map(_escaped, field.texts))
     return "^".join(map(_escaped, [field] if isinstance(field, str) else field)).rstrip("^")
 
 

@@ -144,7 +144,8 @@ def test_a_result_arrives_with_its_patient_grades_measurements_and_page_and_head
     assert (results["OD-amd"][0].split("^")[0], results["OD-amd"][1]) == ("intermediate", "A")
     assert results["OS-referral"] == ("not-imaged^Not imaged, and so not assessed^99AMDNODE", "")
     assert b64decode(results["report"][0].split("^")[4]) == pdf
-    assert "not a certified medical device" in site.messages[0]
+    assert results["conclusion"][0].startswith("Routine referral, one eye only.~")
+    assert "not a certified medical device" in results["conclusion"][0]
 
     report, observations = site.stored("DiagnosticReport")["report"], site.stored("Observation")
     assert {one["resourceType"] for one in site.resources.values()} == {"DiagnosticReport", "Observation"}
@@ -190,6 +191,9 @@ def test_a_revision_corrects_the_report_and_withdraws_what_no_longer_holds(site)
     told = [(one.pid.pid_3.cx_1.to_er7(), one.obr.obr_25.to_er7()) for one in map(site.parsed, range(3))]
     assert told == [(wrong := told[0][0], "P"), (wrong, "X"), ("right one", "C")]
     assert site.parsed(0).obr.obr_3.to_er7() == site.parsed(1).obr.obr_3.to_er7()
+    rows = [one.split("|") for one in site.messages[-1].split("\r") if one.startswith("OBX")]
+    by_code = {row[3].split("^")[0]: row[11] for row in rows}
+    assert (by_code["OD-amd"], by_code["OS-amd"], len(by_code)) == ("D", "C", len(rows))
     statuses = {code: one["status"] for code, one in site.stored("Observation").items()}
     assert (statuses["OD-amd"], statuses["OS-amd"]) == ("entered-in-error", "corrected")
     assert {one["subject"]["identifier"]["value"] for one in site.resources.values()} == {"right one"}
