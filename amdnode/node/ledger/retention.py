@@ -61,13 +61,17 @@ def _release(ledger: Ledger, session: Session, study: Study) -> list[str]:
 
 
 def _expire_refused(ledger: Ledger) -> None:
-    """The files of refused results whose studies have been purged."""
+    """Of purged studies. Such a result then counts as not sent: no retry could clear its refusal."""
     expired = select(Delivery).filter_by(state=REFUSED).where(Delivery.queued < ledger.clock() - REFUSED_DAYS * DAY)
     files = []
     with ledger.writing() as session:
-        for delivery in session.scalars(expired.join(Result).where(Result.file.is_not(None))).all():
-            result = delivery.result
-            if result.file and not result.revision.study.on_disk and not is_undelivered(result.revision.study):
+        for delivery in session.scalars(expired).all():
+            result, study = delivery.result, delivery.result.revision.study
+            if study.on_disk or is_undelivered(study):
+                continue
+            result.deliveries.remove(delivery)
+            session.add(ledger.event(f"gave up sending to {delivery.destination}", "amdnode", study.uid, result.uid))
+            if result.file and all(one.state != REFUSED for one in result.deliveries):
                 files.append(result.file)
                 result.file = None
     _unlink(ledger, files)

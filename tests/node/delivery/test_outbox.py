@@ -132,6 +132,7 @@ def test_a_refused_result_holds_no_image_past_keep_days_and_goes_itself_after_a_
         bench.now += days * 86400
         purge(bench.ledger, 1)
         assert (len(bench.files("spool")), len(bench.files("results"))) == (0, kept)
+        assert bench.status()["destinations"][0]["refused"] == kept
 
 
 def test_a_study_is_sent_again_to_one_destination_alone(tmp_path):
