@@ -28,3 +28,6 @@ groups:
             / sum by (device) (increase(amdnode_images_total{outcome!="declined"}[1d])) > 0.5
           and sum by (device) (increase(amdnode_images_total{outcome!="declined"}[1d])) >= 20
         annotations: { summary: "Over half of the images from {{ $labels.device }} were abstained on. Check the device." }
+      - alert: AmdnodeCameraDirty
+        expr: amdnode_camera_dirt_spots > 0
+        annotations: { summary: "The same spots recur in photographs from {{ $labels.device }}. Clean the camera." }

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from amdnode import __version__
 from amdnode.node import health, overview
+from amdnode.node.analysis.dirt import dirty_devices
 from amdnode.node.ledger.database import LedgerFault
 from amdnode.node.ledger.schema.deliveries import PENDING, Delivery
 from amdnode.node.ledger.schema.operation import ASSOCIATION, DROPPED, OBJECT, Rejection
@@ -101,6 +102,8 @@ def _devices(session: Session) -> Iterator[Metric]:
     yield _gauge(
         "abstain_ratio", "The share of a device's images with a grade withheld, over all time.", ["device"], rates
     )
+    dirt = {(device,): spots for device, spots in dirty_devices(session).items()}
+    yield _gauge("camera_dirt_spots", "Spots of dirt in a camera that needs cleaning.", ["device"], dirt)
 
 
 def _single(name: str, text: str, value: float) -> Metric:
