@@ -168,7 +168,8 @@ class Bench:
         """Stands in for a worker: each file's text is its UID and its digest."""
         self.jobs.append(job)
         digests, earlier = dict(path.read_text().split() for path in job.files), job.order.predecessor
-        reports = [Written(job.out / f"{new_uid()}.dcm", "SR", "1.2", new_uid(), new_uid())] * bool(job.order.kinds)
+        written = Written(job.out / f"{new_uid()}.dcm", "SR", "1.2", new_uid(), new_uid())
+        reports = [written] if job.order.kinds else []
         for report in reports:
             report.path.write_text("report")
         summary = result(self.referral, revision=earlier.revision + 1 if earlier else 1)

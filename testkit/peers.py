@@ -28,8 +28,8 @@ class Orthanc:
             "DicomAet": "PACS",
             "DicomPort": dicom_port or free_port(),
             "DicomModalities": {"amdnode": ["AMDNODE", "127.0.0.1", node_port]},
-            "LuaScripts": [str(ROOT / "deploy/orthanc-route.lua")] * routes,
-            "Plugins": [str(DICOMWEB)] * web,
+            "LuaScripts": [str(ROOT / "deploy/orthanc-route.lua")] if routes else [],
+            "Plugins": [str(DICOMWEB)] if web else [],
         } | settings
         self.folder, self.url = folder, f"http://127.0.0.1:{settings['HttpPort']}"
         (folder / "orthanc.json").write_text(json.dumps(settings, default=str))

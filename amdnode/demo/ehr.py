@@ -9,7 +9,7 @@ from hl7.client import CR, EB, SB
 from amdnode.demo.pacs import LOOPBACK
 
 
-class _Connection(StreamRequestHandler):
+class _MllpHandler(StreamRequestHandler):
     server: "Ehr"
 
     def handle(self) -> None:
@@ -24,7 +24,7 @@ class _Connection(StreamRequestHandler):
 
 class Ehr(TCPServer):
     def __init__(self) -> None:
-        super().__init__((LOOPBACK, 0), _Connection)
+        super().__init__((LOOPBACK, 0), _MllpHandler)
         self.port = self.server_address[1]
         self.received: list[str] = []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()

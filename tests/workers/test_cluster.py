@@ -5,13 +5,18 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from distributed import Client, Security
 
 from amdnode.demo.pacs import Pacs, free_port
+from amdnode.domain.revision import Order
+from amdnode.grading.files import shipped_protocol
 from amdnode.nets.bundle import METADATA, shipped_models
+from amdnode.workers.cluster import ClusterWorker
+from amdnode.workers.local import Job
 from testkit import factory
 from testkit.harness import Node
 from testkit.peers import certificates
@@ -57,5 +62,11 @@ def test_a_study_survives_its_workers_death_and_a_worker_with_other_models_is_re
         assert [row["referral"] for row in node.settle()["results"]] == ["routine"]
         assert [result.Modality for result in pacs.received] == ["SEG", "SR", "DOC"]
         assert [names[event["worker"]] for event in node.events("worker refused")] == ["stranger"]
+        lost, kept = factory.line(**(study := factory.study())), factory.line(**study | {"ImageLaterality": "L"})
+        job = Job([tmp_path / "missing", *factory.save(tmp_path, kept)], tmp_path / "out")
+        with closing(ClusterWorker(node.config.analysis, shipped_protocol())) as worker:
+            summary = worker.analyse(replace(job, order=Order(uids=(lost.SOPInstanceUID, kept.SOPInstanceUID)))).summary
+        assert next(eye for eye in summary.eyes if eye.laterality == "L").amd.grade
+        assert [one.sop_instance_uid for one in summary.declined] == [lost.SOPInstanceUID]
         assert not [path for path in scratch.rglob("*") if path.is_file() and b"Zyxwv" in path.read_bytes()]
     assert "Zyxwv" not in (tmp_path / "dask.log").read_text()

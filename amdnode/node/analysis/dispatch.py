@@ -17,7 +17,7 @@ from amdnode.domain.revision import USUAL_KINDS, Order, Predecessor, ResultKind
 from amdnode.node.analysis import dirt, failures, visits
 from amdnode.node.analysis.drafts import Drafts, discard
 from amdnode.node.analysis.filing import file_product
-from amdnode.node.analysis.schedule import STEP_FILES, Schedule, Step
+from amdnode.node.analysis.schedule import STEP_FILES, AnalysisStep, Scheduler
 from amdnode.node.ledger import findings
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.studies import FRESH, StoredInstance, Study
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 class Dispatcher:
     def __init__(self, config: Config, ledger: Ledger, transfers: Callable[[], list[Transfer]]) -> None:
         self.config, self._ledger = config, ledger
-        self._schedule, self.drafts = Schedule(ledger, transfers), Drafts()
+        self._scheduler, self.drafts = Scheduler(ledger, transfers), Drafts()
 
     def analyse_next(self, analyse: Callable[[Job], Product], prepare: Callable[[Job], None] | None = None) -> bool:
         """Take one step; False if none is due. Safe from several threads.
@@ -41,26 +41,26 @@ class Dispatcher:
         Without `prepare`, or without room to keep what it finds, a study is analysed all at once when it is quiet.
         """
         keeps = bool(prepare) and not is_short_of_space(self.config, findings.MOST_BYTES)
-        claim = self._schedule.claim(self.config.listener.quiet_seconds, may_prepare=keeps, drafted=self.drafts)
+        claim = self._scheduler.claim(self.config.listener.quiet_seconds, may_prepare=keeps, drafted=self.drafts)
         if not claim:
             return False
         with ExitStack() as stack:
-            stack.callback(self._schedule.release, claim)
+            stack.callback(self._scheduler.release, claim)
             with self._ledger.writing() as session:
                 if not (study := session.get(Study, claim.study_id)):
                     return True
-                instances = _unprepared(session, study) if claim.step is Step.PREPARE else study.instances
+                instances = _unprepared(session, study) if claim.step is AnalysisStep.PREPARE else study.instances
                 job = self._job(session, study, instances, keeps)
                 # An image that is sent again deletes its earlier copy, but an overdue study is not analysed anew.
-                links = _linked(job, stack) if claim.overdue and claim.step is Step.FINISH else job.files
+                links = _linked(job, stack) if claim.overdue and claim.step is AnalysisStep.FINISH else job.files
             stack.callback(self._leave_no_findings_if_forgotten, study)
             if not study.backfill:
                 with self._ledger.reading() as session:
                     exposures = dirt.exposures_for(session, [Path(str(link)) for link in links])
                 job = replace(job, order=replace(job.order, exposures=exposures))
-            if prepare and claim.step is Step.PREPARE:
+            if prepare and claim.step is AnalysisStep.PREPARE:
                 self._prepare(study, instances, job, prepare)
-            elif claim.step is Step.DRAFT:
+            elif claim.step is AnalysisStep.DRAFT:
                 self._draft(study, job, analyse)
             else:
                 self._finish(study, replace(job, files=links), self.drafts.take(study, job), analyse, claim.overdue)

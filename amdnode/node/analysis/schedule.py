@@ -24,7 +24,7 @@ _LULL_SECONDS, _LONGEST_BURST_SECONDS = 0.2, 2
 _DRAFT_AFTER_SECONDS = 1
 
 
-class Step(Enum):
+class AnalysisStep(Enum):
     PREPARE = auto()  # analyse a few images, and keep what was found
     DRAFT = auto()  # build the results of a study that is not yet quiet
     FINISH = auto()
@@ -33,7 +33,7 @@ class Step(Enum):
 @dataclass(frozen=True)
 class Claim:
     study_id: int
-    step: Step
+    step: AnalysisStep
     overdue: bool  # it is analysed as it stands, though more may be arriving
 
 
@@ -46,7 +46,7 @@ class _Moment:
     may_prepare: bool
     is_lull: bool
 
-    def step_for(self, study: Any) -> Step | None:
+    def step_for(self, study: Any) -> AnalysisStep | None:
         # An object that has not named its study within a quiet time holds up none.
         is_held = any(
             one.study_uid == study.uid
@@ -57,16 +57,20 @@ class _Moment:
         is_quiet = study.is_quiet and not is_held
         if self.may_finish and (is_quiet or study.overdue):
             in_steps = self.may_prepare and is_quiet and study.left > STEP_FILES
-            return Step.PREPARE if in_steps else Step.FINISH
+            return AnalysisStep.PREPARE if in_steps else AnalysisStep.FINISH
         if not self.may_prepare:
             return None
         if study.left:
-            return Step.PREPARE if self.is_lull or self.now - study.waiting_since > _LONGEST_BURST_SECONDS else None
+            return (
+                AnalysisStep.PREPARE
+                if self.is_lull or self.now - study.waiting_since > _LONGEST_BURST_SECONDS
+                else None
+            )
         is_settled = not is_held and self.now - study.last_arrival > _DRAFT_AFTER_SECONDS
-        return Step.DRAFT if is_settled and study.turn == FRESH else None
+        return AnalysisStep.DRAFT if is_settled and study.turn == FRESH else None
 
 
-class Schedule:
+class Scheduler:
     """Routed studies go before pulled ones, then recent before old, small before large, and the longest waiting first.
 
     Safe from several threads.
@@ -89,7 +93,7 @@ class Schedule:
             is_lull = is_due(latest + _LULL_SECONDS, now, _LULL_SECONDS)
             moment = _Moment(now, quiet, transfers, may_finish, may_prepare, is_lull)
             claim = self._first(session, moment, drafted, recent_first=True)
-            if claim and claim.step is not Step.DRAFT:
+            if claim and claim.step is not AnalysisStep.DRAFT:
                 overtaken = self._first(session, moment, drafted, recent_first=False)
                 self._overtakings = self._overtakings + 1 if overtaken != claim else 0
                 if self._overtakings > MOST_OVERTAKINGS:
@@ -109,7 +113,7 @@ class Schedule:
         with session.execute(_waiting(moment, recent_first), execution_options={"yield_per": 16}) as studies:
             for study in studies:
                 step = None if study.id in self._claimed else moment.step_for(study)
-                if step in (Step.PREPARE, Step.FINISH):
+                if step in (AnalysisStep.PREPARE, AnalysisStep.FINISH):
                     return Claim(study.id, step, study.overdue)
                 if step and not draft and (study.id, study.arrivals) not in drafted:
                     draft = Claim(study.id, step, overdue=False)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from amdnode.report.record import Record
 
 
-class Verdict(Enum):
+class Disposition(Enum):
     ACCEPTED = auto()
     REFUSED = auto()  # this very object, and no later try can go better
     UNAVAILABLE = auto()  # the destination is full, busy or misconfigured; the object is not at fault
@@ -23,7 +23,7 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Answer:
-    verdict: Verdict
+    disposition: Disposition
     problem: str | None = None
 
 
@@ -34,17 +34,17 @@ class Parcel:
     record: "Record | None" = None  # for a record system
 
 
-ACCEPTED = Answer(Verdict.ACCEPTED)
+ACCEPTED = Answer(Disposition.ACCEPTED)
 Send: TypeAlias = Callable[[Parcel], Answer | None]  # None if the connection had already closed
 _ALREADY_THERE = 0x0111
 _FAILURES = (
-    (range(0xA700, 0xA800), Verdict.UNAVAILABLE, "out of resources"),
-    ((0x0213,), Verdict.UNAVAILABLE, "resource limitation"),
-    ((0x0124,), Verdict.UNAVAILABLE, "not authorised"),
-    ((0x0122,), Verdict.REFUSED, "SOP class not supported"),
-    (range(0xA900, 0xAA00), Verdict.REFUSED, "data set does not match SOP class"),
-    (range(0xC000, 0xD000), Verdict.FAILED, "cannot understand"),
-    ((0x0110,), Verdict.FAILED, "processing failure"),
+    (range(0xA700, 0xA800), Disposition.UNAVAILABLE, "out of resources"),
+    ((0x0213,), Disposition.UNAVAILABLE, "resource limitation"),
+    ((0x0124,), Disposition.UNAVAILABLE, "not authorised"),
+    ((0x0122,), Disposition.REFUSED, "SOP class not supported"),
+    (range(0xA900, 0xAA00), Disposition.REFUSED, "data set does not match SOP class"),
+    (range(0xC000, 0xD000), Disposition.FAILED, "cannot understand"),
+    ((0x0110,), Disposition.FAILED, "processing failure"),
 )
 
 
@@ -57,14 +57,14 @@ def of_status(status: int) -> Answer:
 
 def of_failure(status: int) -> Answer:
     """The status of an object that was not stored, whatever range the number is in."""
-    for statuses, verdict, meaning in _FAILURES:
+    for statuses, disposition, meaning in _FAILURES:
         if status in statuses:
-            return Answer(verdict, f"the destination answered with status {status:04X}, {meaning}")
-    return Answer(Verdict.FAILED, f"the destination answered with failure status {status:04X}")
+            return Answer(disposition, f"the destination answered with status {status:04X}, {meaning}")
+    return Answer(Disposition.FAILED, f"the destination answered with failure status {status:04X}")
 
 
 def of_http_status(status: int) -> Answer:
     """For a reply that does not confirm the object."""
     about_object = status in (202, 400, 409, 412, 413, 422, 500)
     problem = f"the destination answered HTTP {status} without confirming the object"
-    return Answer(Verdict.FAILED if about_object else Verdict.UNAVAILABLE, problem)
+    return Answer(Disposition.FAILED if about_object else Disposition.UNAVAILABLE, problem)

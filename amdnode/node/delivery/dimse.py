@@ -11,7 +11,7 @@ from pynetdicom.sop_class import StorageCommitmentPushModel  # type: ignore[attr
 
 from amdnode.config.destinations import Destination
 from amdnode.node.delivery import answers
-from amdnode.node.delivery.answers import Answer, Verdict
+from amdnode.node.delivery.answers import Answer, Disposition
 from amdnode.node.network import Unreachable, accepted_classes, associate, require_classes
 
 _SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
@@ -53,10 +53,10 @@ class DimseTransport:
 def _store(association: Association, parcel: answers.Parcel) -> Answer | None:
     result = parcel.result
     if result.class_uid not in accepted_classes(association):
-        return Answer(Verdict.REFUSED, f"the destination does not accept {result.modality}")
+        return Answer(Disposition.REFUSED, f"the destination does not accept {result.modality}")
     if not association.is_established:
         return None
     if (status := association.send_c_store(parcel.path).get("Status")) is None:
         association.abort()
-        return Answer(Verdict.FAILED, "the destination broke off without an answer")
+        return Answer(Disposition.FAILED, "the destination broke off without an answer")
     return answers.of_status(status)

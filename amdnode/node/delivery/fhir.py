@@ -19,26 +19,26 @@ class FhirTransport:
 
     @contextmanager
     def open(self) -> Iterator[answers.Send]:
-        with http.Session(self._destination, _JSON) as session:
+        with http.DestinationSession(self._destination, _JSON) as session:
             yield partial(self._send, session)
 
     def probe(self) -> None:
         """A search that finds nothing. A client that may only write is answered 403."""
-        with http.Session(self._destination, _JSON, fatal=(401,)) as session:
+        with http.DestinationSession(self._destination, _JSON, fatal=(401,)) as session:
             session.get(
                 f"{self._destination.url}/DiagnosticReport", params={"identifier": "urn:ietf:rfc:3986|urn:oid:2.25.0"}
             )
 
     def check(self) -> str:
         url, version = self._destination.url, ""
-        with http.Session(self._destination, _JSON) as session, suppress(*_MALFORMED):
+        with http.DestinationSession(self._destination, _JSON) as session, suppress(*_MALFORMED):
             version = str(session.get(f"{url}/metadata").json()["fhirVersion"])
         if not version.startswith("4."):
             raise Unreachable(f"{url} does not describe itself as a FHIR R4 server; check the url")
         self.probe()
         return f"{url} is a FHIR R4 server"
 
-    def _send(self, session: http.Session, parcel: answers.Parcel) -> answers.Answer:
+    def _send(self, session: http.DestinationSession, parcel: answers.Parcel) -> answers.Answer:
         assert parcel.record
         bundle = transaction(parcel.record, self._destination.patient_system)
         reply = session.post(self._destination.url, json=bundle, headers={"Content-Type": _JSON})

@@ -10,7 +10,7 @@ from amdnode.node.tls import client_context
 from amdnode.support.errors import UserError
 
 
-class _Tls(requests.adapters.HTTPAdapter):
+class _TlsAdapter(requests.adapters.HTTPAdapter):
     def __init__(self, destination: HttpDestination) -> None:
         self._context = client_context(destination.tls)
         super().__init__()
@@ -22,14 +22,14 @@ class _Tls(requests.adapters.HTTPAdapter):
         """The context verifies. Requests would add its own authorities to the site's."""
 
 
-class Session(requests.Session):
+class DestinationSession(requests.Session):
     """Raises Unreachable if there is no answer, or if a redirect or a `fatal` status shows the settings to be wrong."""
 
     def __init__(self, destination: HttpDestination, media_type: str, fatal: tuple[int, ...] = (401, 403, 404)) -> None:
         super().__init__()
         self._url, self._fatal = destination.url, fatal
         self.trust_env = False  # a proxy from the environment is no configured peer
-        self.mount("https://", _Tls(destination))
+        self.mount("https://", _TlsAdapter(destination))
         self.headers["Accept"] = media_type
         if file := destination.authorization_file:
             try:

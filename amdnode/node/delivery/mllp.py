@@ -11,17 +11,17 @@ from hl7.mllp import InvalidBlockError, open_hl7_connection
 
 from amdnode.config.destinations import Hl7Destination
 from amdnode.node.delivery import answers
-from amdnode.node.delivery.answers import Answer, Parcel, Verdict
+from amdnode.node.delivery.answers import Answer, Disposition, Parcel
 from amdnode.node.network import CONNECT_SECONDS, SILENCE_SECONDS, Unreachable
 from amdnode.node.tls import client_context
 from amdnode.report.hl7 import Parties, message, withdrawal
 
 log = structlog.get_logger()
 # An acknowledgement's text may name the patient, so only its code is kept.
-_ERROR = Answer(Verdict.FAILED, "the destination acknowledged with an error (AE or CE); see its log")
-_REJECT = Answer(Verdict.UNAVAILABLE, "the destination rejected the message (AR or CR); see its log")
+_ERROR = Answer(Disposition.FAILED, "the destination acknowledged with an error (AE or CE); see its log")
+_REJECT = Answer(Disposition.UNAVAILABLE, "the destination rejected the message (AR or CR); see its log")
 _ANSWERS = {"AA": answers.ACCEPTED, "CA": answers.ACCEPTED, "AE": _ERROR, "CE": _ERROR, "AR": _REJECT, "CR": _REJECT}
-_SILENT = Answer(Verdict.UNAVAILABLE, "the destination did not acknowledge the message; see its log")
+_SILENT = Answer(Disposition.UNAVAILABLE, "the destination did not acknowledge the message; see its log")
 
 
 class MllpTransport:
@@ -52,7 +52,7 @@ class MllpTransport:
         assert record
         if record.misfiled_under:
             answer = asyncio.run(self._exchange(withdrawal(record, record.misfiled_under, self._parties)))
-            if answer.verdict is Verdict.UNAVAILABLE:
+            if answer.disposition is Disposition.UNAVAILABLE:
                 return answer
             if answer.problem:  # the right patient's result must go all the same
                 log.error("misfiled result not withdrawn", destination=self._destination.key, study=record.study_uid)

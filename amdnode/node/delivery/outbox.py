@@ -12,7 +12,7 @@ from amdnode.config.destinations import Destination, Recipient, RecordSystem
 from amdnode.grading.files import shipped_protocol
 from amdnode.grading.protocol import Protocol
 from amdnode.node.delivery import commitment, lost, records
-from amdnode.node.delivery.answers import Answer, Parcel, Send, Verdict
+from amdnode.node.delivery.answers import Answer, Disposition, Parcel, Send
 from amdnode.node.delivery.transports import transport_to
 from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery, DestinationState, Result
@@ -27,7 +27,7 @@ MOST_STRIKES = 5
 HOURLY_TRIES = 24  # after a refusal that was only inferred
 _HOUR = 3600
 _BATCH, _COMPARED = 50, 5
-_NO_PATIENT = Answer(Verdict.REFUSED, "the study has no Patient ID to file it under; correct it and send it again")
+_NO_PATIENT = Answer(Disposition.REFUSED, "the study has no Patient ID to file it under; correct it and send it again")
 
 
 class Outbox:
@@ -112,7 +112,7 @@ class Outbox:
         except (Unreachable, UserError):
             raise
         except Exception as error:  # noqa: BLE001 - one object must not hold up the queue behind it
-            answer = Answer(Verdict.FAILED, f"the stored result could not be sent: {describe(error)}")
+            answer = Answer(Disposition.FAILED, f"the stored result could not be sent: {describe(error)}")
         if answer:
             self._record(delivery, answer)
         return bool(answer)
@@ -132,7 +132,7 @@ class Outbox:
             delivery = session.get(Delivery, sent.id)
             if not delivery or (delivery.result.uid, delivery.destination) != (sent.result.uid, sent.destination):
                 return  # queued anew meanwhile, or the patient was forgotten
-            if answer.verdict is Verdict.ACCEPTED:
+            if answer.disposition is Disposition.ACCEPTED:
                 self._note_accepted(session, delivery)
             else:
                 self._note_failed(delivery, answer)
@@ -153,17 +153,17 @@ class Outbox:
         failed = list(self._failed.values())
         # If several failed, and one was of the kind now accepted, the destination has more likely just recovered.
         if len(failed) == 1 or all(one.result.modality != result.modality for one, _ in failed):
-            suspects = [one.id for one, answer in failed if answer.verdict is Verdict.FAILED]
+            suspects = [one.id for one, answer in failed if answer.disposition is Disposition.FAILED]
             session.execute(update(Delivery).where(Delivery.id.in_(suspects)).filter_by(strikes=0).values(strikes=1))
         self._accepted_any, self._failed = True, {}
 
     def _note_failed(self, delivery: Delivery, answer: Answer) -> None:
         now = self._ledger.clock()
         delivery.first_failure, delivery.failures = delivery.first_failure or now, delivery.failures + 1
-        if answer.verdict is Verdict.REFUSED:
+        if answer.disposition is Disposition.REFUSED:
             delivery.state, delivery.strikes, delivery.retry_at = REFUSED, 0, 0
         else:
-            is_strike = answer.verdict is Verdict.FAILED and delivery.strikes > 0
+            is_strike = answer.disposition is Disposition.FAILED and delivery.strikes > 0
             delivery.strikes = delivery.strikes + 1 if is_strike else 0
             if delivery.strikes <= MOST_STRIKES:
                 delivery.state, delivery.retry_at = PENDING, now + back_off(delivery.failures, LONGEST_WAIT_SECONDS)
@@ -178,7 +178,7 @@ class Outbox:
         unexplained = [
             (delivery, answer)
             for delivery, answer in self._failed.values()
-            if answer.verdict is not Verdict.REFUSED or not self._accepted_any
+            if answer.disposition is not Disposition.REFUSED or not self._accepted_any
         ]
         self._accepted_any, self._failed = False, {}
         if not unexplained:

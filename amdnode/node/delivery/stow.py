@@ -26,21 +26,21 @@ class StowTransport:
 
     @contextmanager
     def open(self) -> Iterator[answers.Send]:
-        with http.Session(self._destination, _JSON) as session:
+        with http.DestinationSession(self._destination, _JSON) as session:
             yield partial(self._send, session)
 
     def probe(self) -> None:
         """A search for a study that cannot exist. A server that only stores may answer 403, 404 or 405 to it."""
-        with http.Session(self._destination, _JSON, fatal=(401,)) as session:
+        with http.DestinationSession(self._destination, _JSON, fatal=(401,)) as session:
             session.get(f"{self._destination.url}/studies", params={"StudyInstanceUID": "2.25.0"})
 
     def check(self) -> str:
         """An empty store request shows that the path and the credentials are right, and stores nothing."""
-        with http.Session(self._destination, _JSON) as session:
+        with http.DestinationSession(self._destination, _JSON) as session:
             status, _ = self._store(session, [])
         return f"{self._destination.url} answers (HTTP {status} to an empty request)"
 
-    def _send(self, session: http.Session, parcel: answers.Parcel) -> answers.Answer:
+    def _send(self, session: http.DestinationSession, parcel: answers.Parcel) -> answers.Answer:
         status, told = self._store(session, [dcmread(parcel.path)])
         # The request held one object, so any failure is that object's.
         for failure in (*items(told, "FailedSOPSequence"), *items(told, "OtherFailuresSequence")):
@@ -51,7 +51,7 @@ class StowTransport:
             return answers.ACCEPTED
         return answers.of_http_status(status)
 
-    def _store(self, session: http.Session, objects: list[Dataset]) -> tuple[int, Dataset]:
+    def _store(self, session: http.DestinationSession, objects: list[Dataset]) -> tuple[int, Dataset]:
         """The HTTP status, and the reply's data set, which is empty if there is none."""
         replies = []
 
