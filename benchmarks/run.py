@@ -5,7 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import analysing, receiving, scaling
+from benchmarks.speed import analysing, receiving, scaling, sizing, waiting
 from benchmarks.speed.studies import Studies
 from benchmarks.speed.timing import HEADER, hardware
 from benchmarks.tables import write_table
@@ -19,9 +19,10 @@ def main():
     arguments = parser.parse_args()
     tables = {
         "eyesegpy": [partial(analysing.beside_eyesegpy, python=arguments.eyesegpy)],
-        "monai": [analysing.beside_monai, analysing.small_study],
+        "monai": [analysing.beside_monai],
+        "waiting": [waiting.after_the_quiet_time, waiting.behind_others],
         "receiving": [receiving.beside_orthanc, receiving.replies_under_load],
-        "sizing": [analysing.sizing],
+        "sizing": [sizing.by_study_and_worker],
         "scaling": [scaling.frames_and_queue, scaling.history],
     }
     chosen = arguments.only or list(tables)

@@ -5,7 +5,7 @@ from contextlib import closing
 from statistics import median
 
 from amdnode.node.ledger.database import FILE_NAME
-from benchmarks.speed.analysing import served
+from benchmarks.speed.serving import served
 from benchmarks.speed.timing import REPEATS, row, timed
 from testkit.tools import amdnode
 
@@ -13,11 +13,11 @@ from testkit.tools import amdnode
 def frames_and_queue(studies):
     line = studies.lines(1)
     with served() as node:
-        tenth = node.median(studies.volume(49))
-        yield row("490 B-scans", node.seconds(studies.volume(490)), "ten times 49", 10 * tenth)
+        tenth = node.median(studies.volume(25))
+        yield row("250 B-scans", node.seconds(studies.volume(250)), "ten times 25", 10 * tenth)
         node.seconds(line)
-        tenth = node.seconds(*[line] * 10)
-        yield row("A queue of 100 line scans", node.seconds(*[line] * 100), "ten times 10", 10 * tenth)
+        tenth = node.seconds(*[line] * 4)
+        yield row("A queue of 40 line scans", node.seconds(*[line] * 40), "ten times 4", 10 * tenth)
 
 
 def history(studies):
@@ -36,7 +36,7 @@ def history(studies):
 
 
 def _command(*arguments):
-    return median(timed(amdnode, *arguments, check=True) for _ in range(REPEATS + 2))
+    return median(timed(amdnode, *arguments, check=True) for _ in range(REPEATS))
 
 
 def _repeat_first_study(ledger, count):

@@ -26,7 +26,7 @@ from testkit import factory
 from testkit.factory import content
 from testkit.harness import Node
 from testkit.peers import http
-from testkit.tools import amdnode, assert_valid, program, run, wait_for
+from testkit.tools import ROOT, amdnode, assert_valid, program, run, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # some headers here are malformed on purpose
 
@@ -78,10 +78,10 @@ def send_slowly(node, image, between_pdus):
 
 
 def test_dcmtk_can_echo_and_store(node, study, reports, tmp_path):
-    (path,) = factory.save(tmp_path, factory.as_jpeg(factory.photograph(**study)))
+    factory.save(tmp_path, factory.as_jpeg(factory.photograph(**study)))
     peer = ["-aet", "PACS", "-aec", "AMDNODE", "127.0.0.1", node.port]
     assert run(program("echoscu"), *peer).returncode == 0
-    assert run(program("storescu"), "-xy", *peer, path).returncode == 0
+    assert run(program("storescu"), "-xy", "-R", "+sd", "+r", *peer, tmp_path).returncode == 0
     assert content(*reports())["Left eye"]["Referral"] == ["No referral"]
 
 
@@ -241,6 +241,12 @@ def test_logs_and_status_hold_no_patient_data_and_files_are_private(node, study,
     assert study["StudyInstanceUID"] in shown
     assert not re.search(r"Zyxwv|Qponm|ID-908|\b1947-?06-?23|ACC-", shown)
     assert all(path.stat().st_mode & 0o077 == 0 for path in [node.data_dir, *node.data_dir.rglob("*")])
+
+
+def test_the_example_alerts_and_the_manual_name_the_metrics_that_are_served(node):
+    served = set(re.findall(r"# TYPE amdnode_(\w+)", http.get(f"{node.url}/metrics").text))
+    assert set(re.findall(r"amdnode_(\w+)", (ROOT / "deploy/alerts.yml").read_text())) <= served
+    assert served <= set(re.findall(r"`(\w+)`", (ROOT / "docs/operations.md").read_text()))
 
 
 def test_a_second_node_on_the_same_data_refuses_to_start(node):
