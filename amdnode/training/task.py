@@ -159,7 +159,7 @@ class Task(ABC):
 
     def pick(self, rng: Generator, *groups: tuple[float, Sequence[Item]]) -> Item:
         """One item, from a group chosen by weight. Empty groups are passed over."""
-        weights = np.array([weight * bool(items) for weight, items in groups])
+        weights = np.array([weight if items else 0 for weight, items in groups])
         if not weights.any():
             raise TooFewLabels(f"The folder has too few labelled images to train and validate {self.name}.")
         _, items = groups[rng.choice(len(groups), p=weights / weights.sum())]
