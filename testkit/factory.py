@@ -19,7 +19,7 @@ from amdnode.domain.images import Kind
 from amdnode.domain.lesions import LESIONS, Spot
 from amdnode.domain.results import StudyResult
 from amdnode.domain.signed import SignedEye, SignedGrade
-from amdnode.domain.visits import Patient, Record, Visit
+from amdnode.domain.visits import EyeRecord, Patient, Visit
 from amdnode.fundus.field import find_field
 from amdnode.ingest.study import StudyReader
 from amdnode.report.common import new_uid
@@ -102,7 +102,7 @@ def line(**attributes):
 def record(grades=None, fluid=None, confidence=0.9, **changes):
     grades = {"amd": "none"} if grades is None else grades
     alike = {"laterality": "R", "technique": "OCT volume", "device": "a", "models": "1", "protocol": "1", "values": {}}
-    return Record(grades=grades, confidence=dict.fromkeys(grades, confidence), fluid=fluid, **alike | changes)
+    return EyeRecord(grades=grades, confidence=dict.fromkeys(grades, confidence), fluid=fluid, **alike | changes)
 
 
 def visit(day, *records, uid=None, **patient):

@@ -15,7 +15,7 @@ from amdnode.domain.images import Refusal
 from amdnode.domain.results import StudyResult
 from amdnode.domain.revision import USUAL_KINDS, Order, ResultKind
 from amdnode.domain.visits import Visit
-from amdnode.ingest.inputs import Input, Spacing, Study, find_inputs
+from amdnode.ingest.inputs import Input, InputStudy, Spacing, find_inputs
 from amdnode.report.table import Row, eye_rows
 from amdnode.support.errors import UserError
 from amdnode.support.pictures import write_png
@@ -109,7 +109,7 @@ class Batch:
     def dirty_devices(self) -> list[str]:
         return cameras.dirty_devices(self._exposures)
 
-    def _report(self, study: Study, visits: tuple[Visit, ...]) -> Report:
+    def _report(self, study: InputStudy, visits: tuple[Visit, ...]) -> Report:
         options = self._options
         folder = (options.out or Path()) / f"study-{re.sub(r'[^0-9A-Za-z.]', '_', study.uid)[:64]}"
         # Only a camera of the same size can matter, and the others' photographs would take long to hand over.

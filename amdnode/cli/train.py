@@ -39,7 +39,7 @@ def train(
 
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
     run, trained = TrainingRun(corpus, None if from_scratch else origin, out, work, steps, further), False
-    for name in (name for name in TASKS if name in (model or (*NAMES, *[SITE] * bool(corpus.lesions)))):
+    for name in (name for name in TASKS if name in (model or ((*NAMES, SITE) if corpus.lesions else NAMES))):
         try:
             metadata = run.train(name, partial(progress, f"Training {name}"), partial(track, f"Validating {name}"))
         except TooFewLabels as problem:

@@ -73,7 +73,7 @@ def build(
     plan: Plan,
     track: Callable[[Iterable[Source]], Iterable[Source]],
 ) -> Account:
-    writer = _Writer(folder, plan, table)
+    writer = _FolderWriter(folder, plan, table)
     masks = {file.resolve() for entry in writer.grades.entries for file in entry.outlines.values() if file}
     account = writer.account
     sources = Sources(paths, masks, lambda path, problem: None if path == table else account.note(path, problem))
@@ -100,7 +100,7 @@ def split_of(patient: str, test_percent: float) -> str:
     return "test" if 100 * int.from_bytes(digest[:4]) / 2**32 < test_percent else "train"
 
 
-class _Writer:
+class _FolderWriter:
     def __init__(self, folder: Path, plan: Plan, table: Path | None) -> None:
         self._folder, self._plan, self.account, self.models = folder, plan, Account(), Models()
         site_values = {lesion.name: lesion.value for lesion in plan.lesions}

@@ -26,7 +26,8 @@ def signed_entries(signed: SignedGrade, seen: StudyResult) -> Iterator[Entry]:
 
 def _labels(eye: SignedEye) -> dict[str, str]:
     """A grade that only a site's own protocol knows gives no label."""
-    grades, labels = eye.grades, {}
+    grades = eye.grades
+    labels: dict[str, str] = {}
     for scale, column in (("retinopathy", "nhs_r"), ("maculopathy", "nhs_m")):
         if scale in grades:
             labels |= nhs_labels(column, grades[scale] or "U", column_is_nhs=True)

@@ -19,22 +19,22 @@ FoveaMethod: TypeAlias = Literal["pit", "learnt", "earlier_visit", "centre"]
 QualityName: TypeAlias = Literal["usable", "below_standard", "unusable"]
 
 
-class _Result(BaseModel):
+class _FrozenModel(BaseModel):
     model_config = ConfigDict(frozen=True, from_attributes=True)
 
 
-class ReasonResult(_Result):
+class ReasonResult(_FrozenModel):
     text: str
     referral: ReferralName
 
 
-class FiredRule(_Result):
+class FiredRule(_FrozenModel):
     name: str
     image: int  # from 1, in the eye's images
     lesions: list[int]  # numbers in that photograph's lesion table
 
 
-class ScaleResult(_Result):
+class ScaleResult(_FrozenModel):
     """One scale's grade for one eye, or the reasons why there is none."""
 
     grade: str | None
@@ -59,7 +59,7 @@ class RetinopathyResult(ScaleResult):
     referable_score: float | None
 
 
-class ZoneResult(_Result):
+class ZoneResult(_FrozenModel):
     name: str
     count: int
     largest_diameter_um: float
@@ -67,14 +67,14 @@ class ZoneResult(_Result):
     volume_mm3: Omittable[float] = None
 
 
-class LargestLesion(_Result):
+class LargestLesion(_FrozenModel):
     diameter_um: float
     height_um: float
     section_mm2: float
     volume_mm3: Omittable[float] = None
 
 
-class FindingResult(_Result):
+class FindingResult(_FrozenModel):
     """All of one kind of lesion in one image."""
 
     lesion: str
@@ -89,7 +89,7 @@ class FindingResult(_Result):
     rgb: Omittable[tuple[int, int, int]] = None
 
 
-class LesionResult(_Result):
+class LesionResult(_FrozenModel):
     """A row of a photograph's lesion table."""
 
     number: int
@@ -101,7 +101,7 @@ class LesionResult(_Result):
     centre: tuple[float, float] | None
 
 
-class FoveaResult(_Result):
+class FoveaResult(_FrozenModel):
     """On a photograph its `centre`; on OCT its `column` and `bscan`."""
 
     centre: Omittable[tuple[float, float]] = None
@@ -111,23 +111,23 @@ class FoveaResult(_Result):
     seen: bool
 
 
-class DiscResult(_Result):
+class DiscResult(_FrozenModel):
     centre: tuple[float, float]
     diameter_px: float
     seen: bool
 
 
-class BscanCounts(_Result):
+class BscanCounts(_FrozenModel):
     sent: int
     left_out: int
 
 
-class SectorResult(_Result):
+class SectorResult(_FrozenModel):
     thickness_um: float
     volume_mm3: float
 
 
-class ImageResult(_Result):
+class ImageResult(_FrozenModel):
     kind: Literal["photograph", "OCT"]
     device: str = ""
     sop_instance_uids: list[str]
@@ -150,7 +150,7 @@ class ImageResult(_Result):
     key_frame: Omittable[str] = None  # the same, as a viewer counts it
 
 
-class EarlierVisit(_Result):
+class EarlierVisit(_FrozenModel):
     study_instance_uid: str
     date: datetime.date
     not_compared: str | None
@@ -161,7 +161,7 @@ class EarlierVisit(_Result):
     signed: bool = False  # its grades are a person's
 
 
-class StageChangeResult(_Result):
+class StageChangeResult(_FrozenModel):
     scale: str
     before: str
     now: str
@@ -170,7 +170,7 @@ class StageChangeResult(_Result):
     signed: bool = False  # the earlier grade is a person's
 
 
-class DifferenceResult(_Result):
+class DifferenceResult(_FrozenModel):
     measure: str
     before: float
     now: float
@@ -179,7 +179,7 @@ class DifferenceResult(_Result):
     limit: float | None = None  # of repeatability, if it is known
 
 
-class ChangeResult(_Result):
+class ChangeResult(_FrozenModel):
     technique: Technique
     earlier: list[EarlierVisit]
     since: str | None
@@ -193,7 +193,7 @@ class ChangeResult(_Result):
     values: dict[str, float] = {}
 
 
-class EyeResult(_Result):
+class EyeResult(_FrozenModel):
     """Each further scale of the protocol is an attribute too, such as `icdr`."""
 
     model_config = ConfigDict(extra="allow")
@@ -222,7 +222,7 @@ class EyeResult(_Result):
         return {name: value for name, value in self if isinstance(value, ScaleResult)}
 
 
-class SimplifiedScoreResult(_Result):
+class SimplifiedScoreResult(_FrozenModel):
     """Lowest and highest, or the reason why there is no score."""
 
     points: tuple[int, int] | None
@@ -230,13 +230,13 @@ class SimplifiedScoreResult(_Result):
     reason: str | None
 
 
-class DeclinedResult(_Result):
+class DeclinedResult(_FrozenModel):
     sop_instance_uid: str
     reason: str
     device: str = ""
 
 
-class StudyResult(_Result):
+class StudyResult(_FrozenModel):
     study_instance_uid: str
     referral: ReferralName
     eyes: list[EyeResult]

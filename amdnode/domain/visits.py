@@ -47,7 +47,7 @@ class Patient(BaseModel, frozen=True):
         return bool(self.id and self.birth_date)
 
 
-class Record(BaseModel, frozen=True):
+class EyeRecord(BaseModel, frozen=True):
     """One eye, as one device saw it by one technique."""
 
     laterality: Laterality | None  # an eye of unknown side is remembered, but never compared
@@ -69,7 +69,7 @@ class Record(BaseModel, frozen=True):
         """A visit has one record for each."""
         return self.laterality, self.technique, self.device
 
-    def unlike(self, other: "Record") -> str | None:
+    def unlike(self, other: "EyeRecord") -> str | None:
         """Why its figures cannot be set against those of another record of the same eye and technique."""
         if self.device != other.device:
             return "another device"
@@ -81,7 +81,7 @@ class Visit(BaseModel, frozen=True):
     patient: Patient
     taken: datetime
     source: tuple[str, str, str]  # one of its images, to refer to: class, series and instance UID
-    records: tuple[Record, ...]
+    records: tuple[EyeRecord, ...]
     signed: Omittable[SignedGrade] = None
 
     @property

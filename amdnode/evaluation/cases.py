@@ -11,7 +11,7 @@ from amdnode.support.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class EyeCase:
     """One eye at one visit: all its photographs, a volume, or a single B-scan."""
 
     rows: list[Row]
@@ -37,7 +37,7 @@ class Case:
 class LabelledStudy:
     """What the pipeline is given at once: a patient's right and left eye at one visit, or a single case."""
 
-    cases: list[Case]
+    cases: list[EyeCase]
     lesions: Sequence[SiteLesion] = ()
     earlier: tuple[Exposure, ...] = ()  # other studies' photographs, from which a camera's dirt is learnt
 
@@ -73,9 +73,9 @@ def _visit(row: Row) -> tuple[object, ...]:
     return type(row), row.dataset, row.patient, row.visit
 
 
-def _cases(rows: Sequence[Row]) -> list[Case]:
+def _cases(rows: Sequence[Row]) -> list[EyeCase]:
     eyes = defaultdict(list)
     for row in rows:
         together = row.volume if isinstance(row, ScanRow) else row.eye
         eyes[_visit(row), row.eye, together or row.image].append(row)
-    return [Case(sorted(own, key=lambda row: getattr(row, "frame", None) or 0)) for own in eyes.values()]
+    return [EyeCase(sorted(own, key=lambda row: getattr(row, "frame", None) or 0)) for own in eyes.values()]

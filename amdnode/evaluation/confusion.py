@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from amdnode.dataset.tables import PhotoRow
 from amdnode.domain.referral import Referral
-from amdnode.evaluation.answers import UNGRADED, Answer, worst_grade
 from amdnode.evaluation.observations import Observation
 from amdnode.evaluation.photographs import ICDR
+from amdnode.evaluation.predictions import UNGRADED, Prediction, worst_grade
 from amdnode.evaluation.truth import Condition, Truth
 from amdnode.grading.protocol import Protocol
 
@@ -58,10 +58,10 @@ def visit_grades(eyes: Sequence[dict[str, str]], protocol: Protocol) -> dict[str
     return {scale: worst_grade([eye[scale] for eye in eyes], scale, protocol) for scale in scales}
 
 
-def pairs(reference: dict[str, str], truth: Truth, answer: Answer) -> list[Pair]:
-    found = [Pair(scale, grade, answer.grades.get(scale) or UNGRADED) for scale, grade in reference.items()]
+def pairs(reference: dict[str, str], truth: Truth, prediction: Prediction) -> list[Pair]:
+    found = [Pair(scale, grade, prediction.grades.get(scale) or UNGRADED) for scale, grade in reference.items()]
     if outcome := next((name for condition, name in _OUTCOMES.items() if condition in truth.conditions), None):
-        found.append(Pair("referral", outcome, str(answer.referral)))
+        found.append(Pair("referral", outcome, str(prediction.referral)))
     return found
 
 

@@ -27,7 +27,7 @@ _LABELS = ("amd", "dr", "maculopathy", "nhs_r", "nhs_m", "keywords", "diagnosis"
 
 
 @dataclass(frozen=True)
-class Shown:
+class ErrorExample:
     result: CaseResult
     image: str
     labels: dict[str, object]
@@ -42,19 +42,21 @@ def worst(results: Sequence[CaseResult]) -> Iterator[tuple[str, int, list[CaseRe
         return [one for one in results if any(key == name and np.asarray(row)[0] for key, row in one.observations)]
 
     def top_score(result: CaseResult) -> float:
-        return max((score.probability for score in result.answer.scores.values()), default=1)
+        return max((score.probability for score in result.prediction.scores.values()), default=1)
 
     grave = {id(result) for result in having("gravely_sick_not_referred")}
     missed = sorted(having("sick_not_referred"), key=lambda result: (id(result) not in grave, top_score(result)))
     yield "Sick eyes given no referral", len(missed), missed[:12]
-    readable = [result for result in having("healthy_referred") if result.answer.scores]
-    alarms = sorted(readable, key=lambda result: (result.answer.referral is not Referral.URGENT, -top_score(result)))
+    readable = [result for result in having("healthy_referred") if result.prediction.scores]
+    alarms = sorted(
+        readable, key=lambda result: (result.prediction.referral is not Referral.URGENT, -top_score(result))
+    )
     yield "Healthy eyes referred", len(having("healthy_referred")), alarms[:6]
-    poor = sorted((result for result in results if result.answer.scores and _dice(result) < 0.5), key=_dice)
+    poor = sorted((result for result in results if result.prediction.scores and _dice(result) < 0.5), key=_dice)
     yield "Outlines with a Dice coefficient under 0.5", len(poor), poor[:6]
 
 
-def show(result: CaseResult, models: Models, protocol: Protocol) -> Shown:
+def show(result: CaseResult, models: Models, protocol: Protocol) -> ErrorExample:
     """The study is analysed again, since results keep no pixels. It shows the image with the most outlines."""
     (analysed,) = analyse(result.study, models, [protocol])
     images = analysed.images[result.case]
@@ -70,7 +72,7 @@ def show(result: CaseResult, models: Models, protocol: Protocol) -> Shown:
     if row.mask:
         legend["Reference"] = REFERENCE_RGB
     jpeg = base64.b64encode(cv2.imencode(".jpg", picture[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, 85))[1]).decode()
-    return Shown(result, row.image.name, labels, legend, jpeg)
+    return ErrorExample(result, row.image.name, labels, legend, jpeg)
 
 
 def _dice(result: CaseResult) -> float:

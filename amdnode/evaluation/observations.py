@@ -12,21 +12,21 @@ from amdnode.dataset.tables import Row, SiteLesion
 from amdnode.domain.arrays import Mask
 from amdnode.domain.evidence import Analysis, Quality
 from amdnode.domain.referral import Referral
-from amdnode.evaluation.answers import Answer
+from amdnode.evaluation.predictions import Prediction
 from amdnode.evaluation.truth import Condition, Truth
 from amdnode.support.errors import UserError
 
 # A figure's name and one eye's part in it: score and truth for an AUC, pixel counts for an area under
-# precision-recall, answer and reference for a kappa or a measurement, otherwise numerator and denominator.
+# precision-recall, prediction and reference for a kappa or a measurement, otherwise numerator and denominator.
 Observation: TypeAlias = tuple[str, ArrayLike]
 
 
-def referrals(truth: Truth, answer: Answer) -> Iterator[Observation]:
-    cleared, urgent = answer.referral is Referral.NONE, answer.referral is Referral.URGENT
-    possibly_wet = answer.referral is Referral.REVIEW and answer.suspects("neovascular")
-    yield "declined", (not answer.scores, 1)
-    yield "unusable", (answer.quality is Quality.UNUSABLE, 1)
-    yield "abstained", (answer.abstained, 1)
+def referrals(truth: Truth, prediction: Prediction) -> Iterator[Observation]:
+    cleared, urgent = prediction.referral is Referral.NONE, prediction.referral is Referral.URGENT
+    possibly_wet = prediction.referral is Referral.REVIEW and prediction.suspects("neovascular")
+    yield "declined", (not prediction.scores, 1)
+    yield "unusable", (prediction.quality is Quality.UNUSABLE, 1)
+    yield "abstained", (prediction.abstained, 1)
     for name, condition, outcome in (
         ("healthy_referred", Condition.HEALTHY, not cleared),
         ("healthy_urgent", Condition.HEALTHY, urgent),
@@ -37,7 +37,7 @@ def referrals(truth: Truth, answer: Answer) -> Iterator[Observation]:
         ("proliferative_urgent", Condition.PROLIFERATIVE, urgent),
         ("wet_amd_urgent", Condition.WET, urgent),
         ("wet_amd_urgent_or_possible", Condition.WET, urgent or possibly_wet),
-        ("amd_staged_or_referred", Condition.AMD, answer.diagnoses("amd") or not cleared),
+        ("amd_staged_or_referred", Condition.AMD, prediction.diagnoses("amd") or not cleared),
         ("other_not_referred", Condition.OTHER, cleared),
         ("other_but_glaucoma_not_referred", Condition.OTHER_BUT_GLAUCOMA, cleared),
         ("ungradable_not_referred", Condition.UNGRADABLE, cleared),

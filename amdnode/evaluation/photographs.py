@@ -11,8 +11,8 @@ from amdnode.dataset.tables import PhotoRow, Row, SiteLesion
 from amdnode.domain.arrays import Floats
 from amdnode.domain.evidence import Analysis, Call, Quality, Reading
 from amdnode.domain.lesions import DIABETIC, DRUSEN, EXUDATE, Lesion
-from amdnode.evaluation.answers import Answer
 from amdnode.evaluation.observations import Observation, counted, outline_metrics, outline_pairs
+from amdnode.evaluation.predictions import Prediction
 from amdnode.evaluation.truth import Condition, Truth, of_photographs
 from amdnode.fundus.detection import Detection
 from amdnode.fundus.landmarks import FOVEA_FROM_DISC
@@ -26,7 +26,7 @@ _LEVELS, _LEVELS_PER_LOGIT = 256, 10
 
 def observe(
     rows: Sequence[PhotoRow],
-    answer: Answer,
+    prediction: Prediction,
     analyses: Mapping[Row, Analysis],
     histograms: Mapping[Row, Mapping[str, NDArray[np.intp]]],
     site: Sequence[SiteLesion],
@@ -50,43 +50,43 @@ def observe(
             observed += _precision_recall(histograms.get(row, {}), analysis.reading)
     truth = of_photographs(rows, outlined=outlined)
     if Condition.HEALTHY in truth.conditions and any(row.is_normal for row in rows):
-        observed.append(("normal_given_amd_stage", (answer.diagnoses("amd"), 1)))
+        observed.append(("normal_given_amd_stage", (prediction.diagnoses("amd"), 1)))
     if any(row.quality not in ("reject", "anterior") and row.nhs_r != "U" and not row.clouded for row in rows):
-        observed.append(("gradable_abstained", (answer.abstained, 1)))
-    return truth, [*observed, *_look_alikes(truth, answer)]
+        observed.append(("gradable_abstained", (prediction.abstained, 1)))
+    return truth, [*observed, *_look_alikes(truth, prediction)]
 
 
-def grades(truth: Truth, answer: Answer) -> Iterator[Observation]:
+def grades(truth: Truth, prediction: Prediction) -> Iterator[Observation]:
     """Of an eye or of a visit. A withheld grade counts as a grade of disease."""
 
     def detection(name: str, sign: str, flagged: bool, diseased: bool) -> Iterator[Observation]:
-        yield f"{name}_auc", (answer.probability(sign), diseased)
+        yield f"{name}_auc", (prediction.probability(sign), diseased)
         yield f"{name}_{'sensitivity' if diseased else 'specificity'}", (flagged == diseased, 1)
         yield f"{name}_kappa", (flagged, diseased)
 
     if truth.amd:
-        yield "amd_auc_with_drusen", (answer.probability("amd"), truth.amd != "none")
+        yield "amd_auc_with_drusen", (prediction.probability("amd"), truth.amd != "none")
     if truth.amd and truth.amd != "drusen":
-        yield from detection("amd", "amd", "amd" not in answer.ruled_out, truth.amd != "none")
+        yield from detection("amd", "amd", "amd" not in prediction.ruled_out, truth.amd != "none")
     if truth.amd in ("dry", "wet"):
-        yield "wet_against_dry_auc", (answer.probability("neovascular"), truth.amd == "wet")
+        yield "wet_against_dry_auc", (prediction.probability("neovascular"), truth.amd == "wet")
     if truth.retinopathy is not None:
-        yield from detection("any_dr", "retinopathy", "retinopathy" not in answer.ruled_out, truth.retinopathy)
+        yield from detection("any_dr", "retinopathy", "retinopathy" not in prediction.ruled_out, truth.retinopathy)
     if truth.icdr is not None:
-        flagged = "referable" not in answer.scores or answer.suspects("referable")
+        flagged = "referable" not in prediction.scores or prediction.suspects("referable")
         yield from detection("referable_dr", "referable", flagged, truth.icdr >= 2)
-    if truth.icdr is not None and (icdr := answer.grades.get("icdr")) in ICDR:
+    if truth.icdr is not None and (icdr := prediction.grades.get("icdr")) in ICDR:
         yield "icdr_weighted_kappa", (ICDR.index(icdr), truth.icdr)
     if truth.maculopathy is not None:
-        yield from detection("maculopathy", "maculopathy", "maculopathy" not in answer.ruled_out, truth.maculopathy)
+        yield from detection("maculopathy", "maculopathy", "maculopathy" not in prediction.ruled_out, truth.maculopathy)
     if truth.other is not None:
-        yield "other_auc", (answer.probability("other"), truth.other)
+        yield "other_auc", (prediction.probability("other"), truth.other)
         for term in NAMED:
-            if (sign := term.replace(" ", "_")) in answer.scores:
-                yield f"{sign}_auc", (answer.probability(sign), term in truth.abnormalities)
+            if (sign := term.replace(" ", "_")) in prediction.scores:
+                yield f"{sign}_auc", (prediction.probability(sign), term in truth.abnormalities)
     if Condition.HEALTHY in truth.conditions:
-        yield "healthy_shown_diabetic_lesion", (any(lesion.name in answer.lesions for lesion in DIABETIC), 1)
-        yield "healthy_shown_any_outline", (bool(answer.lesions), 1)
+        yield "healthy_shown_diabetic_lesion", (any(lesion.name in prediction.lesions for lesion in DIABETIC), 1)
+        yield "healthy_shown_any_outline", (bool(prediction.lesions), 1)
 
 
 def logit_histograms(row: Row, detection: Detection, logits: Mapping[Lesion, Floats]) -> dict[str, NDArray[np.intp]]:
@@ -148,9 +148,12 @@ def _landmarks(row: PhotoRow, analysis: Analysis) -> Iterator[Observation]:
         yield "disc_dice", (2 * both / max(1, ours + theirs), 1)
 
 
-def _look_alikes(truth: Truth, answer: Answer) -> Iterator[Observation]:
+def _look_alikes(truth: Truth, prediction: Prediction) -> Iterator[Observation]:
     """Does one disease's bright lesion turn the eye into a case of the other?"""
     if truth.amd in ("drusen", "dry") and truth.retinopathy is False:
-        yield "drusen_taken_for_exudates", (EXUDATE.name in answer.lesions and answer.diagnoses("maculopathy"), 1)
+        yield (
+            "drusen_taken_for_exudates",
+            (EXUDATE.name in prediction.lesions and prediction.diagnoses("maculopathy"), 1),
+        )
     if truth.maculopathy and truth.amd in (None, "none"):
-        yield "exudates_taken_for_drusen", (DRUSEN.name in answer.lesions and answer.diagnoses("amd"), 1)
+        yield "exudates_taken_for_drusen", (DRUSEN.name in prediction.lesions and prediction.diagnoses("amd"), 1)

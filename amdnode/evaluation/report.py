@@ -141,12 +141,12 @@ class Evaluation:
 
 
 def _as_listed(result: CaseResult) -> dict[str, Any]:
-    answer = result.answer
+    prediction = result.prediction
     return {
         "images": [row.image.name for row in result.case.rows],
         "dataset": result.case.rows[0].dataset,
-        "grades": answer.grades,
-        "scores": {sign: score.probability for sign, score in answer.scores.items()},
-        "referral": str(answer.referral),
-        "reasons": answer.reasons,
+        "grades": prediction.grades,
+        "scores": {sign: score.probability for sign, score in prediction.scores.items()},
+        "referral": str(prediction.referral),
+        "reasons": prediction.reasons,
     }

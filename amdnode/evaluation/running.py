@@ -16,9 +16,9 @@ from amdnode.domain.evidence import Analysis
 from amdnode.domain.images import Kind, Photograph
 from amdnode.domain.referral import Referral
 from amdnode.domain.revision import Order
-from amdnode.evaluation.answers import Answer, of_eye
-from amdnode.evaluation.cases import Case, LabelledStudy, device_of
+from amdnode.evaluation.cases import EyeCase, LabelledStudy, device_of
 from amdnode.evaluation.photographs import logit_histograms
+from amdnode.evaluation.predictions import Prediction, of_eye
 from amdnode.fundus.detection import Detection, detect_with_logits
 from amdnode.grading.protocol import Protocol
 from amdnode.ingest.geometry import Layout
@@ -40,8 +40,8 @@ class AnalysedImage:
 @dataclass(frozen=True)
 class Analysed:
     referral: Referral  # the study's
-    answers: list[Answer]  # one for each case
-    images: dict[Case, list[AnalysedImage]]  # those that were not declined
+    predictions: list[Prediction]  # one for each case
+    images: dict[EyeCase, list[AnalysedImage]]  # those that were not declined
     histograms: dict[Row, Histograms] = field(default_factory=dict)
     failures: tuple[str, ...] = ()
     exposures: tuple[Exposure, ...] = ()  # of its photographs
@@ -78,7 +78,7 @@ def analyse(
         return detections[uid]
 
     def under(protocol: Protocol) -> Analysed:
-        images: dict[Case, list[AnalysedImage]] = {case: [] for case in study.cases}
+        images: dict[EyeCase, list[AnalysedImage]] = {case: [] for case in study.cases}
 
         def keep(layout: Layout, analysis: Analysis) -> None:
             case, rows = sources[layout.instances[0].uid]
@@ -86,13 +86,13 @@ def analyse(
 
         order = Order(kinds=frozenset(), exposures=study.earlier)
         results = pipeline.analyze(instances, models, order, protocol=protocol, on_analysis=keep, detect=detect)
-        answers = [_answer(case, images[case], results.outcome, protocol) for case in study.cases]
-        return Analysed(results.outcome.referral, answers, images, histograms, results.failures, results.exposures)
+        predictions = [_answer(case, images[case], results.outcome, protocol) for case in study.cases]
+        return Analysed(results.outcome.referral, predictions, images, histograms, results.failures, results.exposures)
 
     return map(under, protocols)
 
 
-def _wrap(case: Case) -> Iterator[tuple[Instance, list[Row]]]:
+def _wrap(case: EyeCase) -> Iterator[tuple[Instance, list[Row]]]:
     first = case.rows[0]
     shared: dict[str, Any] = {
         "study": f"{first.person} {first.visit} {'' if first.eye else first.image}",
@@ -108,11 +108,11 @@ def _wrap(case: Case) -> Iterator[tuple[Instance, list[Row]]]:
         yield wrap_bscans(files, spacing_mm=first.spacing_mm, across_mm=across_mm, **shared), case.rows
 
 
-def _answer(case: Case, images: list[AnalysedImage], outcome: Outcome, protocol: Protocol) -> Answer:
+def _answer(case: EyeCase, images: list[AnalysedImage], outcome: Outcome, protocol: Protocol) -> Prediction:
     """A photograph with no side in the table is filed under the side that the pipeline inferred."""
     readings = [image.analysis.reading for image in images]
     side = readings[0].laterality if readings else case.rows[0].eye
     eye = next((eye for eye in outcome.eyes if eye.laterality == side), None)
     if not eye:
-        return Answer(outcome.referral, reasons=tuple(declined.reason for declined in outcome.declined))
+        return Prediction(outcome.referral, reasons=tuple(declined.reason for declined in outcome.declined))
     return of_eye(eye, readings, protocol)

@@ -13,8 +13,8 @@ from amdnode.domain.arrays import Floats, Mask
 from amdnode.domain.evidence import Analysis
 from amdnode.domain.lesions import DETACHMENT, DRUSEN
 from amdnode.domain.referral import Referral
-from amdnode.evaluation.answers import Answer
 from amdnode.evaluation.observations import Observation, counted, dice_parts, drawn, outline_metrics, outline_pairs
+from amdnode.evaluation.predictions import Prediction
 from amdnode.evaluation.truth import Condition, Truth, of_scan
 from amdnode.oct.layers import LAYERS
 from amdnode.support.errors import UserError
@@ -29,7 +29,9 @@ _FINDINGS_OF_SIGN = {
 }
 
 
-def observe(rows: Sequence[ScanRow], answer: Answer, analysis: Analysis | None) -> tuple[Truth, list[Observation]]:
+def observe(
+    rows: Sequence[ScanRow], prediction: Prediction, analysis: Analysis | None
+) -> tuple[Truth, list[Observation]]:
     """One scan's truth, and all that is observed of it besides its grades and referral. The rows are its frames."""
     outlined, pixels = defaultdict(list), 0
     sums: dict[str, list[ArrayLike]] = defaultdict(list)
@@ -52,54 +54,54 @@ def observe(rows: Sequence[ScanRow], answer: Answer, analysis: Analysis | None) 
         macula = analysis and analysis.reading.macula
         observed.append(("wet_or_oedema_given_thickness", (bool(macula and macula.centre_point_um), 1)))
     if boxed := {box.kind for row in rows for box in row.boxes}:
-        observed += [_auc(sign, answer, sign in boxed) for sign in _BOXED_SIGNS if _assesses(answer, sign)]
+        observed += [_auc(sign, prediction, sign in boxed) for sign in _BOXED_SIGNS if _assesses(prediction, sign)]
     return truth, observed
 
 
-def grades(truth: Truth, answer: Answer) -> Iterator[Observation]:
+def grades(truth: Truth, prediction: Prediction) -> Iterator[Observation]:
     """Of an eye or of a visit. One that was abstained on is in no class, so it lowers the weighted sensitivity."""
-    diagnosis, called = truth.diagnosis, _called(answer)
+    diagnosis, called = truth.diagnosis, _called(prediction)
     if diagnosis in CLASSES:
-        yield _auc("amd", answer, diagnosis != "normal")
+        yield _auc("amd", prediction, diagnosis != "normal")
         yield "class_weighted_sensitivity", (called == diagnosis, 1)
         yield "class_weighted_specificity", [(diagnosis == name, called == name) for name in CLASSES]
     if diagnosis in CLASSES and called:
         yield "class_kappa", (CLASSES.index(called), CLASSES.index(diagnosis))
     if diagnosis in ("normal", "no_dme", "dme"):
-        yield _auc("oedema", answer, diagnosis == "dme")
+        yield _auc("oedema", prediction, diagnosis == "dme")
     if diagnosis in ("normal", "wet"):
         wet = diagnosis == "wet"
-        yield "wet_amd_auc", (answer.probability("neovascular"), wet)
-        yield f"wet_amd_{'sensitivity' if wet else 'specificity'}", (answer.neovascular == wet, 1)
+        yield "wet_amd_auc", (prediction.probability("neovascular"), wet)
+        yield f"wet_amd_{'sensitivity' if wet else 'specificity'}", (prediction.neovascular == wet, 1)
     if diagnosis == "drusen":
-        yield "drusen_called_wet_amd", (answer.neovascular, 1)
-        yield "drusen_graded_no_amd", ("amd" in answer.ruled_out, 1)
+        yield "drusen_called_wet_amd", (prediction.neovascular, 1)
+        yield "drusen_graded_no_amd", ("amd" in prediction.ruled_out, 1)
     if diagnosis == "dme":
-        yield "oedema_referred", (answer.referral > Referral.NONE, 1)
-        yield "oedema_called_wet_amd", (answer.neovascular, 1)
+        yield "oedema_referred", (prediction.referral > Referral.NONE, 1)
+        yield "oedema_called_wet_amd", (prediction.neovascular, 1)
     if Condition.OTHER in truth.conditions and diagnosis not in ("drusen", "wet"):
-        yield "other_called_amd", (answer.neovascular or answer.diagnoses("amd"), 1)
+        yield "other_called_amd", (prediction.neovascular or prediction.diagnoses("amd"), 1)
     for sign, findings in _FINDINGS_OF_SIGN.items():
         has_it = bool(findings & truth.abnormalities)
-        if _assesses(answer, sign) and (has_it or Condition.HEALTHY in truth.conditions):
-            yield _auc(sign, answer, has_it)
+        if _assesses(prediction, sign) and (has_it or Condition.HEALTHY in truth.conditions):
+            yield _auc(sign, prediction, has_it)
 
 
-def _called(answer: Answer) -> str | None:
-    if not answer.grades.get("amd"):
+def _called(prediction: Prediction) -> str | None:
+    if not prediction.grades.get("amd"):
         return None
-    if answer.neovascular:
+    if prediction.neovascular:
         return "wet"
-    return "drusen" if answer.diagnoses("amd") else "normal"
+    return "drusen" if prediction.diagnoses("amd") else "normal"
 
 
-def _assesses(answer: Answer, sign: str) -> bool:
+def _assesses(prediction: Prediction, sign: str) -> bool:
     """Not every bundle has every sign."""
-    return sign in answer.scores
+    return sign in prediction.scores
 
 
-def _auc(sign: str, answer: Answer, present: bool) -> Observation:
-    return f"{sign}_auc", (answer.probability(sign), present)
+def _auc(sign: str, prediction: Prediction, present: bool) -> Observation:
+    return f"{sign}_auc", (prediction.probability(sign), present)
 
 
 def _pools_found(marked: Mask, true: Mask, column_mm: float) -> tuple[int, int]:

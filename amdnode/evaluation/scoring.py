@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from amdnode.domain.cameras import Exposure, remember
 from amdnode.domain.images import Kind
-from amdnode.evaluation import answers, confusion, photographs, scans, truth
-from amdnode.evaluation.answers import Answer
-from amdnode.evaluation.cases import Case, LabelledStudy
+from amdnode.evaluation import confusion, photographs, predictions, scans, truth
+from amdnode.evaluation.cases import EyeCase, LabelledStudy
 from amdnode.evaluation.confusion import Pair
 from amdnode.evaluation.observations import Observation, referrals
+from amdnode.evaluation.predictions import Prediction
 from amdnode.evaluation.running import Analysed, Detector, analyse, detect_row
 from amdnode.evaluation.truth import Truth
 from amdnode.grading.protocol import Protocol
@@ -27,9 +27,9 @@ class CaseResult:
     """What is kept of a case: no pixels. A study's first case also holds what was observed of the whole visit."""
 
     study: LabelledStudy
-    case: Case
+    case: EyeCase
     truth: Truth
-    answer: Answer
+    prediction: Prediction
     observations: list[Observation]
     pairs: list[Pair]
     visit_pairs: list[Pair] = field(default_factory=list)
@@ -74,29 +74,31 @@ def at_each_point(protocol: Protocol, bundles: Iterable[Bundle]) -> dict[str, Pr
 
 def score(study: LabelledStudy, analysed: Analysed, protocol: Protocol) -> list[CaseResult]:
     kind, results, references = study.cases[0].kind, [], []
-    for case, answer in zip(study.cases, analysed.answers, strict=True):
+    for case, prediction in zip(study.cases, analysed.predictions, strict=True):
         images = analysed.images[case]
         if kind is Kind.PHOTOGRAPH:
             analyses = {image.rows[0]: image.analysis for image in images}
-            eye, seen = photographs.observe(case.photos, answer, analyses, analysed.histograms, study.lesions)
+            eye, seen = photographs.observe(case.photos, prediction, analyses, analysed.histograms, study.lesions)
         elif images:
-            eye, seen = scans.observe(Case(images[0].rows).scans, answer, images[0].analysis)
+            eye, seen = scans.observe(EyeCase(images[0].rows).scans, prediction, images[0].analysis)
         else:
-            eye, seen = scans.observe(case.scans, answer, None)
+            eye, seen = scans.observe(case.scans, prediction, None)
         references.append(confusion.reference_grades(case.photos, protocol))
-        pairs = confusion.pairs(references[-1], eye, answer)
-        results.append(CaseResult(study, case, eye, answer, [*seen, *_verdicts(kind, eye, answer, pairs)], pairs))
+        pairs = confusion.pairs(references[-1], eye, prediction)
+        results.append(
+            CaseResult(study, case, eye, prediction, [*seen, *_verdicts(kind, eye, prediction, pairs)], pairs)
+        )
 
     visit = truth.of_visit([result.truth for result in results])
-    answer = answers.of_visit(analysed.answers, analysed.referral, protocol)
-    pairs = confusion.pairs(confusion.visit_grades(references, protocol), visit, answer)
+    prediction = predictions.of_visit(analysed.predictions, analysed.referral, protocol)
+    pairs = confusion.pairs(confusion.visit_grades(references, protocol), visit, prediction)
     results[0].visit_pairs.extend(pairs)
     results[0].failures.extend(analysed.failures)
     if len(results) > 1:
-        results[0].observations.extend((VISIT + name, row) for name, row in _verdicts(kind, visit, answer, pairs))
+        results[0].observations.extend((VISIT + name, row) for name, row in _verdicts(kind, visit, prediction, pairs))
     return results
 
 
-def _verdicts(kind: Kind, labelled: Truth, answer: Answer, pairs: Sequence[Pair]) -> list[Observation]:
+def _verdicts(kind: Kind, labelled: Truth, prediction: Prediction, pairs: Sequence[Pair]) -> list[Observation]:
     grades = photographs.grades if kind is Kind.PHOTOGRAPH else scans.grades
-    return [*referrals(labelled, answer), *grades(labelled, answer), *confusion.agreement(pairs)]
+    return [*referrals(labelled, prediction), *grades(labelled, prediction), *confusion.agreement(pairs)]

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from amdnode.dataset.tables import PhotoRow, ScanRow
 from amdnode.domain.images import Kind
 from amdnode.evaluation import metrics
-from amdnode.evaluation.cases import Case
+from amdnode.evaluation.cases import EyeCase
 from amdnode.evaluation.confusion import Matrix, matrices
 from amdnode.evaluation.metrics import Estimate, Statistic, estimate
 from amdnode.evaluation.scoring import VISIT, CaseResult
 from amdnode.grading.protocol import Protocol
 
-Grouping: TypeAlias = Callable[[Case], list[str]]
+Grouping: TypeAlias = Callable[[EyeCase], list[str]]
 Table: TypeAlias = dict[str, dict[str, Estimate]]  # by group, then by name
 KIND_NAMES = {Kind.PHOTOGRAPH: "photographs", Kind.OCT: "OCT"}
 MEASURED = ("_area_mm2", "_area_percent", "_thickness_px")  # observed as a measurement and its reference
@@ -35,7 +35,7 @@ _AGREEMENT = {"bias": metrics.bias, "limit": metrics.agreement_limit, "concordan
 _AGE_BANDS = {50: "under 50", 65: "50 to 64", 80: "65 to 79", 999: "80 and over"}
 
 
-def by_dataset(case: Case) -> list[str]:
+def by_dataset(case: EyeCase) -> list[str]:
     """B-scans also count under their scanner, and among all line scans."""
     row = case.rows[0]
     groups = [row.dataset]
@@ -46,11 +46,11 @@ def by_dataset(case: Case) -> list[str]:
     return groups
 
 
-def by_kind(case: Case) -> list[str]:
+def by_kind(case: EyeCase) -> list[str]:
     return [KIND_NAMES[case.kind]]
 
 
-def by_subgroup(case: Case) -> list[str]:
+def by_subgroup(case: EyeCase) -> list[str]:
     row = case.rows[0]
     traits = {
         "camera": row.camera if isinstance(row, PhotoRow) else getattr(row, "scanner", None),
@@ -112,7 +112,7 @@ def sameness(results: Sequence[CaseResult], others: Sequence[CaseResult]) -> dic
     """How often two runs agree. A withheld grade differs from any given one."""
     observed = defaultdict(list)
     for result, other in zip(results, others, strict=True):
-        ours, theirs = result.answer, other.answer
+        ours, theirs = result.prediction, other.prediction
         same = [ours.grades.get(scale) == theirs.grades.get(scale) for scale in {*ours.grades, *theirs.grades}]
         parts = {
             "grades": (sum(same), len(same)),

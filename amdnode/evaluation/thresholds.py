@@ -10,7 +10,7 @@ import numpy as np
 from amdnode.domain.evidence import Quality
 from amdnode.domain.images import Kind
 from amdnode.domain.referral import Referral
-from amdnode.evaluation.answers import Answer
+from amdnode.evaluation.predictions import Prediction
 from amdnode.evaluation.referral_thresholds import REFERRING, eyes_of
 from amdnode.evaluation.scoring import CaseResult
 from amdnode.grading.protocol import Protocol
@@ -51,14 +51,14 @@ def refit_thresholds(
     for kind, model in STAGING_MODELS.items():
         if not (own := [result for result in results if result.case.kind is kind]):
             continue
-        answers, signs = [result.answer for result in own], _MOVABLE[kind]
+        predictions, signs = [result.prediction for result in own], _MOVABLE[kind]
         scores = {
-            sign: np.array([one.scores[sign].probability if sign in one.scores else 0 for one in answers])
+            sign: np.array([one.scores[sign].probability if sign in one.scores else 0 for one in predictions])
             for sign in signs
         }
         eyes = eyes_of(scores, [result.truth for result in own], [result.case.device for result in own])
         free = tuple(sign for sign in signs if min(eyes.sick[sign].sum(), eyes.healthy.sum()) >= LEAST_EYES)
-        otherwise = np.array([_is_referred_without(free, answer) for answer in answers], float)
+        otherwise = np.array([_is_referred_without(free, prediction) for prediction in predictions], float)
         eyes = replace(eyes, probabilities=scores | dict.fromkeys(_OTHERWISE, otherwise))
         now = {sign: threshold_in_use(bundles[model], sign, protocol) for sign in signs}
         placed = _placed(eyes, {sign: now[sign] for sign in free}, sensitivity) if free else {}
@@ -78,11 +78,11 @@ def write_bundles(
             write_metadata(folder / name, _with_thresholds(bundle.metadata, moved, protocol.operating_point))
 
 
-def _is_referred_without(free: Sequence[str], answer: Answer) -> bool:
+def _is_referred_without(free: Sequence[str], prediction: Prediction) -> bool:
     """Whether the eye stays referred wherever the free signs' thresholds lie."""
-    suspected = {sign for sign in (*REFERRING, *free) if answer.suspects(sign)}
-    by_free_alone = suspected and suspected <= {*free} and answer.quality is not Quality.UNUSABLE
-    return answer.referral is not Referral.NONE and not by_free_alone
+    suspected = {sign for sign in (*REFERRING, *free) if prediction.suspects(sign)}
+    by_free_alone = suspected and suspected <= {*free} and prediction.quality is not Quality.UNUSABLE
+    return prediction.referral is not Referral.NONE and not by_free_alone
 
 
 def _placed(eyes: Eyes, now: Mapping[str, float], sensitivity: float) -> dict[str, float]:

@@ -8,7 +8,7 @@ from amdnode.domain.evidence import Call
 from amdnode.domain.images import Laterality
 from amdnode.domain.referral import Reason
 from amdnode.domain.results import Course
-from amdnode.domain.visits import MEASURES, Record, Technique, Visit
+from amdnode.domain.visits import MEASURES, EyeRecord, Technique, Visit
 from amdnode.grading.eyes import Eye
 from amdnode.grading.protocol import Protocol
 
@@ -24,7 +24,7 @@ _SHORTEST_RATE_DAYS = 30
 @dataclass(frozen=True)
 class Earlier:
     visit: Visit
-    record: Record
+    record: EyeRecord
     unlike: str | None  # why it is shown but not compared
 
 
@@ -58,7 +58,7 @@ class Trend:
 
     technique: Technique
     taken: datetime
-    record: Record
+    record: EyeRecord
     earlier: tuple[Earlier, ...]
     since: Earlier | None = None
     differences: tuple[Difference, ...] = ()
@@ -118,7 +118,7 @@ def _worsening(eye: Eye, trend: Trend, protocol: Protocol) -> Iterator[Reason]:
         yield Reason(f"new fluid {since}", rule.worse_referral)
 
 
-def _trend(record: Record, now: Visit, priors: Sequence[Visit], protocol: Protocol) -> Trend | None:
+def _trend(record: EyeRecord, now: Visit, priors: Sequence[Visit], protocol: Protocol) -> Trend | None:
     """An earlier study by another technique is shown too, unless it belongs to another of today's records."""
     taken, others = now.taken, {one.subject[:2] for one in now.records} - {record.subject[:2]}
     earlier = tuple(
@@ -143,7 +143,7 @@ def _trend(record: Record, now: Visit, priors: Sequence[Visit], protocol: Protoc
     return Trend(record.technique, taken, record, earlier, since, tuple(differences), stages, new_fluid)
 
 
-def _unlike(record: Record, old: Record) -> str | None:
+def _unlike(record: EyeRecord, old: EyeRecord) -> str | None:
     return record.unlike(old) if old.technique == record.technique else f"taken as {old.technique}"
 
 
@@ -152,11 +152,13 @@ def _signed_grades(visit: Visit, laterality: Laterality | None) -> dict[str, str
     return {name: grade for name, grade in eye.grades.items() if grade} if eye else {}
 
 
-def _as_signed(record: Record, visit: Visit) -> Record:
+def _as_signed(record: EyeRecord, visit: Visit) -> EyeRecord:
     return record.model_copy(update={"grades": record.grades | _signed_grades(visit, record.laterality)})
 
 
-def _stages(now: Record, since: Earlier | None, priors: Sequence[Visit], protocol: Protocol) -> Iterator[StageChange]:
+def _stages(
+    now: EyeRecord, since: Earlier | None, priors: Sequence[Visit], protocol: Protocol
+) -> Iterator[StageChange]:
     """Against the latest grade that can be trusted: a person's, from any device, or an alike study's."""
     for name in (name for name in _STAGED if name in now.grades):
         ranks = [grade.grade for grade in protocol.scales[name].grades]

@@ -7,7 +7,7 @@ from amdnode.domain.evidence import Call, Macula, Reading
 from amdnode.domain.images import Kind
 from amdnode.domain.lesions import ATROPHY, DETACHMENT, DIABETIC, DRUSEN, FLUIDS, MACULA_DD, Lesion
 from amdnode.domain.referral import Referral
-from amdnode.domain.visits import MEASURES, Record, Technique
+from amdnode.domain.visits import MEASURES, EyeRecord, Technique
 from amdnode.grading.protocol import Protocol
 from amdnode.grading.rules import Verdict, combine
 
@@ -20,7 +20,7 @@ def technique(reading: Reading) -> Technique:
 
 def record(
     images: Sequence[tuple[Reading, dict[str, Verdict]]], device: str, models: Mapping[str, str], protocol: Protocol
-) -> Record:
+) -> EyeRecord:
     """The images are of one eye, technique and device. Together they give the grades; the best gives the figures."""
     verdicts = {
         name: combine(found, scale)
@@ -31,7 +31,7 @@ def record(
     family = "fundus" if best.kind is Kind.PHOTOGRAPH else "oct"
     used = sorted(identity for name, identity in models.items() if name.startswith(family))
     fluids = {reading.fluid_state for reading, _ in images}
-    return Record(
+    return EyeRecord(
         laterality=best.laterality,
         technique=technique(best),
         device=device,

@@ -30,7 +30,7 @@ _NUMBER = re.compile(r"\d+")
 
 
 @dataclass(frozen=True)
-class Study:
+class InputStudy:
     uid: str
     files: Sequence[Source]
     sources: dict[str, Path]  # what the user gave, by SOP Instance UID
@@ -48,7 +48,7 @@ class Input:
 
     name: Path
     files: Sequence[Path]  # all on the disk that its result depends on
-    open: Callable[[], list[Study]]  # may raise a Refusal
+    open: Callable[[], list[InputStudy]]  # may raise a Refusal
     patient_id: str = ""
     is_stack: bool = False  # several pictures that were taken for one volume
 
@@ -117,7 +117,7 @@ class _DicomStudies:
         found = []
         for uid in sorted(self._files, key=lambda uid: self._subjects[uid][1]):
             uids, names, files = zip(*self._files[uid], strict=True)
-            study = Study(uid, files, dict(zip(uids, names, strict=True)))
+            study = InputStudy(uid, files, dict(zip(uids, names, strict=True)))
             on_disk = [file for file in files if isinstance(file, Path)]
             found.append(Input(names[0], on_disk, partial(list, [study]), self._subjects[uid][2]))
         return found
@@ -164,18 +164,18 @@ def _are_bscans(files: Sequence[Path]) -> bool:
     return len(shapes) == 1
 
 
-def _open_export(file: Path) -> list[Study]:
+def _open_export(file: Path) -> list[InputStudy]:
     return [_study(instances, file) for instances in vendors.read_export(file)]
 
 
-def _open_volume(files: Sequence[Path], spacing_mm: Spacing | None) -> list[Study]:
+def _open_volume(files: Sequence[Path], spacing_mm: Spacing | None) -> list[InputStudy]:
     numbers = np.array(_frame_numbers(files))
     steps = (numbers - numbers[0]) / np.diff(numbers).min()
     side = _side_in(files[0].stem) or _side_in(files[0].resolve().parent.name)
     return [_study([_bscans(files, steps.tolist(), side, spacing_mm)], files[0].parent)]
 
 
-def _open_picture(file: Path, spacing_mm: Spacing | None) -> list[Study]:
+def _open_picture(file: Path, spacing_mm: Spacing | None) -> list[InputStudy]:
     """A file that cannot be read goes on as a photograph, so that it is declined in a result of its own."""
     with suppress(Refusal):
         if is_grey(pixels := pictures.preview(file)) and not is_blank(pixels):
@@ -200,5 +200,5 @@ def _side_in(name: str) -> Laterality | None:
     return sides.pop() if len(sides) == 1 else None
 
 
-def _study(instances: list[Instance], source: Path) -> Study:
-    return Study(instances[0].study_uid, instances, {instance.uid: source for instance in instances})
+def _study(instances: list[Instance], source: Path) -> InputStudy:
+    return InputStudy(instances[0].study_uid, instances, {instance.uid: source for instance in instances})

@@ -26,7 +26,7 @@ from amdnode.ingest.header import Instance, Source, text
 from amdnode.ingest.study import StudyReader
 from amdnode.ingest.triage import expected_kind
 from amdnode.nets.engine import Models
-from amdnode.pipeline.images import Detect, Found, Images, OnAnalysis
+from amdnode.pipeline.images import Detect, ImageEvidence, Images, OnAnalysis
 from amdnode.pipeline.objects import build_objects
 from amdnode.pipeline.shelf import Shelf
 from amdnode.report.common import Edition
@@ -119,7 +119,7 @@ def _shelf(study: StudyReader, models: Models, protocol: Protocol, order: Order)
     return Shelf(order.kept, repr(method), study.instances)
 
 
-def _image(found: Found, number: int, edition: Edition, order: Order, failures: Failures) -> ImageOutcome:
+def _image(found: ImageEvidence, number: int, edition: Edition, order: Order, failures: Failures) -> ImageOutcome:
     layout, reading, key, overlay = found.layout, found.reading, found.key_bscan, None
     if found.planes:
         with failures.isolating("an overlay"):
@@ -152,7 +152,7 @@ def _graded(
     return Outcome(edition, eyes, images, declined, risk, trends, tuple(missing_eyes(eyes, protocol)))
 
 
-def _visit(images: list[ImageOutcome], found: list[Found], edition: Edition) -> Visit | None:
+def _visit(images: list[ImageOutcome], found: list[ImageEvidence], edition: Edition) -> Visit | None:
     groups, thumbnails = defaultdict(list), {}
     for image, one in zip(images, found, strict=True):
         key = image.sources[0].device, image.reading.laterality, technique(image.reading)

@@ -38,24 +38,24 @@ _MACHINE_FAILED = "the node ran out of memory or another resource on this image,
 
 
 @dataclass(frozen=True)
-class Found:
+class ImageEvidence:
     """All that grading and the report need of one image, but for its pictures. It is small."""
 
     layout: Layout
     reading: Reading
     planes: Planes | None
     key_bscan: int | None = None
-    thumbnail: str | None = None  # see `Record.bscan`
+    thumbnail: str | None = None  # see `EyeRecord.bscan`
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _KeptImage:
     """One image on the shelf."""
 
     layout: Layout
     contents: dict[str, str]  # see StudyReader
     detection: Detection | None = None  # of a photograph
-    found: Found | None = None  # None until a photograph is finished, or if a part of it failed
+    found: ImageEvidence | None = None  # None until a photograph is finished, or if a part of it failed
     dirt: tuple[int, ...] = ()  # the candidates that `found` leaves out
     earlier_fovea_mm: Point | None = None  # that a scan was given
     pictures: dict[str, Pixels] = field(default_factory=dict)
@@ -76,10 +76,10 @@ class Images:
     on_analysis: OnAnalysis | None = None
     detect: Detect | None = None
 
-    def read(self, groups: Sequence[list[Instance]]) -> tuple[list[Found], tuple[Exposure, ...]]:
+    def read(self, groups: Sequence[list[Instance]]) -> tuple[list[ImageEvidence], tuple[Exposure, ...]]:
         """What the scans and then the photographs show, and what is to be remembered of the cameras."""
-        scans: list[Found] = []
-        photographs: list[Found] = []
+        scans: list[ImageEvidence] = []
+        photographs: list[ImageEvidence] = []
         exposures: list[Exposure] = []
         for start in range(0, len(groups), _AT_A_TIME):
             batch = self._photographs(groups[start : start + _AT_A_TIME], scans)
@@ -102,8 +102,8 @@ class Images:
         return entry.pictures | pictures.of_maps(entry.maps, layout.raster, width_mm, key, self._localizer(layout))
 
     def _photographs(
-        self, groups: Sequence[list[Instance]], scans: list[Found]
-    ) -> Iterator[_Entry | tuple[Layout, Photograph]]:
+        self, groups: Sequence[list[Instance]], scans: list[ImageEvidence]
+    ) -> Iterator[_KeptImage | tuple[Layout, Photograph]]:
         """Scans are analysed on the way: each keeps every core busy by itself."""
         for group in groups:
             if entry := self._recalled(group):
@@ -122,10 +122,10 @@ class Images:
                     with self._declining_on_failure(acquisition.layout):
                         scans.append(self._scan(acquisition.image, acquisition.layout))
 
-    def _recalled(self, group: list[Instance]) -> _Entry | None:
+    def _recalled(self, group: list[Instance]) -> _KeptImage | None:
         """A scan is analysed again only if its fovea was not found, and the eye's last visit now places it."""
         self.on_files([instance.path for instance in group])
-        entry: _Entry | None = self.shelf.get(group)
+        entry: _KeptImage | None = self.shelf.get(group)
         if not entry or entry.detection:
             return entry
         if not entry.found:
@@ -134,28 +134,28 @@ class Images:
         assumed = macula and macula.fovea_method in ("centre", "earlier_visit")
         return None if assumed and entry.earlier_fovea_mm != self._earlier_fovea(side, entry.layout) else entry
 
-    def _detected(self, photograph: _Entry | tuple[Layout, Photograph]) -> _Entry | None:
-        if isinstance(photograph, _Entry):
+    def _detected(self, photograph: _KeptImage | tuple[Layout, Photograph]) -> _KeptImage | None:
+        if isinstance(photograph, _KeptImage):
             return photograph
         layout, image = photograph
         with self._declining_on_failure(layout):
             detection = self.detect(layout, image) if self.detect else detect_photograph(image, self.models)
-            return _Entry(layout, self._contents(layout), detection)
+            return _KeptImage(layout, self._contents(layout), detection)
         return None
 
-    def _dirt(self, entries: list[_Entry]) -> Dirt:
+    def _dirt(self, entries: list[_KeptImage]) -> Dirt:
         self.on_files([])
         with self.failures.isolating("the search for dirt"):
             detections = [(one.layout.instances[0].device, one.detection) for one in entries if one.detection]
             return find_dirt(detections, self.study.subject.study_uid, self.study.subject.patient, self.order.exposures)
         return Dirt()
 
-    def _announced(self, entries: list[_Entry]) -> Iterator[_Entry]:
+    def _announced(self, entries: list[_KeptImage]) -> Iterator[_KeptImage]:
         for entry in entries:
             self.on_files([instance.path for instance in entry.layout.instances])
             yield entry
 
-    def _finish(self, dirt: Dirt, entry: _Entry) -> Found | None:
+    def _finish(self, dirt: Dirt, entry: _KeptImage) -> ImageEvidence | None:
         detection, protocol = entry.detection, self.protocol
         assert detection
         numbers = tuple(number for number, one in enumerate(detection.candidates) if one in dirt.candidates)
@@ -170,18 +170,18 @@ class Images:
             return self._keep(replace(entry, dirt=numbers), analysis, draw)
         return None
 
-    def _scan(self, scan: OctScan, layout: Layout) -> Found:
+    def _scan(self, scan: OctScan, layout: Layout) -> ImageEvidence:
         from amdnode.oct.analysis import analyse_scan  # photographs do not wait for SciPy to load
 
         earlier = self._earlier_fovea(scan.laterality, layout)
         analysis = analyse_scan(scan, self.models, self.protocol.disc_diameter_um, earlier)
         key = pictures.key_bscan(analysis)
-        entry = _Entry(layout, self._contents(layout), earlier_fovea_mm=earlier)
+        entry = _KeptImage(layout, self._contents(layout), earlier_fovea_mm=earlier)
         return self._keep(entry, analysis, partial(pictures.of_scan, scan, analysis, key), key)
 
     def _keep(
-        self, entry: _Entry, analysis: Analysis, draw: Callable[[], dict[str, Pixels]], key_bscan: int | None = None
-    ) -> Found:
+        self, entry: _KeptImage, analysis: Analysis, draw: Callable[[], dict[str, Pixels]], key_bscan: int | None = None
+    ) -> ImageEvidence:
         if self.on_analysis:
             self.on_analysis(entry.layout, analysis)
         failures, planes, drawn = Failures(), None, {}
@@ -193,7 +193,7 @@ class Images:
                 drawn = draw()
         self.failures += failures
         small = to_thumbnail(drawn["bscan"]) if "bscan" in drawn and analysis.reading.findings else None
-        found = Found(entry.layout, analysis.reading, planes, key_bscan, small)
+        found = ImageEvidence(entry.layout, analysis.reading, planes, key_bscan, small)
         entry = replace(entry, found=None if failures else found, pictures=drawn, maps=analysis.maps)
         if self.order.kept:
             self.shelf.put(entry.layout.instances, entry)

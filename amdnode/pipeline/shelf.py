@@ -40,7 +40,7 @@ class Shelf:
 
     def put(self, sources: Sequence[Instance], entry: object) -> None:
         stream = BytesIO()
-        _Writer(stream, pickle.HIGHEST_PROTOCOL).dump(entry)
+        _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(entry)
         content = stream.getbuffer()
         with suppress(OSError):  # the folder only saves time, so its faults must cost nothing else
             if path := self._path(sources):
@@ -58,10 +58,10 @@ class Shelf:
             with self._lock:
                 self._spill.seek(place[0])
                 content = self._spill.read(place[1])
-            return _Reader(content, self._instances).load()
+            return _Unpickler(content, self._instances).load()
         with suppress(OSError, pickle.UnpicklingError, AttributeError, ImportError):  # the last two: a type has moved
             if (path := self._path(sources)) and (content := path.read_bytes())[-4:] == _checksum(content[:-4]):
-                return _Reader(content, self._instances).load()
+                return _Unpickler(content, self._instances).load()
         return None
 
     def close(self) -> None:
@@ -79,7 +79,7 @@ def _checksum(content: bytes | memoryview) -> bytes:
     return zlib.crc32(content).to_bytes(4, "big")
 
 
-class _Writer(pickle.Pickler):
+class _Pickler(pickle.Pickler):
     def persistent_id(self, value: object) -> tuple[str, str] | None:
         """No header is stored, and a shipped lesion comes back as the very same object."""
         if isinstance(value, Instance):
@@ -87,7 +87,7 @@ class _Writer(pickle.Pickler):
         return ("lesion", value.name) if isinstance(value, Lesion) and value in LESIONS else None
 
 
-class _Reader(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
     """It builds arrays and amdnode's own plain types, and calls nothing else."""
 
     def __init__(self, content: bytes, instances: Mapping[str, Instance]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from amdnode.domain.images import Laterality
-from amdnode.domain.visits import MEASURES, Record, Visit
+from amdnode.domain.visits import MEASURES, EyeRecord, Visit
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Chart:
 
 def charts(visits: Iterable[Visit], study_uid: str, injections: Mapping[Laterality, Iterable[date]]) -> list[Chart]:
     """One for each eye, technique and measurement that was taken more than once. `visits` are oldest first."""
-    series: dict[tuple[Laterality, str, str], list[tuple[Visit, Record]]] = defaultdict(list)
+    series: dict[tuple[Laterality, str, str], list[tuple[Visit, EyeRecord]]] = defaultdict(list)
     for visit in visits:
         for record in visit.records:
             for measure in record.values.keys() & MEASURES.keys():
@@ -47,7 +47,7 @@ def charts(visits: Iterable[Visit], study_uid: str, injections: Mapping[Laterali
 
 
 def _chart(
-    side: Laterality, measure: str, found: list[tuple[Visit, Record]], study_uid: str, injections: Iterable[date]
+    side: Laterality, measure: str, found: list[tuple[Visit, EyeRecord]], study_uid: str, injections: Iterable[date]
 ) -> Chart:
     first, last = found[0][0].taken.date(), found[-1][0].taken.date()
     highest = max(record.values[measure] for _, record in found)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from amdnode.domain.arrays import resize
-from amdnode.evaluation.cases import Case, LabelledStudy
+from amdnode.evaluation.cases import EyeCase, LabelledStudy
 from amdnode.evaluation.running import analyse
 from amdnode.grading.files import MAIN_SCALES
 from amdnode.support.pictures import read_picture
@@ -47,11 +47,11 @@ def compare(part, folder, models, protocol, detector, row):
     """For each change: its name, the patient, and whether the grades and the referral stayed. Each is a study alone."""
 
     def result(photograph):
-        (analysed,) = analyse(LabelledStudy([Case([photograph])]), models, [protocol], detector)
+        (analysed,) = analyse(LabelledStudy([EyeCase([photograph])]), models, [protocol], detector)
         if analysed.failures:
             print(f"FAILED: {photograph.image}: {analysed.failures[0]}")
-        (answer,) = analysed.answers
-        return [answer.grades.get(scale) for scale in MAIN_SCALES], answer.referral
+        (prediction,) = analysed.predictions
+        return [prediction.grades.get(scale) for scale in MAIN_SCALES], prediction.referral
 
     grades, referral = result(row)
     found = []

@@ -144,7 +144,7 @@ def test_only_what_a_person_drew_or_corrected_becomes_a_mask(site, models, tmp_p
         factory.drawn_seg(image, {"geographic atrophy": atrophy, "CWS": nothing, "Segment 3": ~nothing}),
         factory.drawn_seg(image, {"Microaneurysms": disc(corrected.shape, 700, 300)}, "AUTOMATIC"),
     ]
-    corpus, account = site(image, *[own] * with_own_seg, *segs, lesions=["Geographic atrophy"])
+    corpus, account = site(image, *([own] if with_own_seg else []), *segs, lesions=["Geographic atrophy"])
     (row,) = corpus.photos
     assert set(row.mask_values) == {2, 4, 20}
     mask = read_picture(row.mask, colour=False)

@@ -1,4 +1,4 @@
-"""Which eyes and visits each figure counts, on answers made by hand."""
+"""Which eyes and visits each figure counts, on made-up predictions."""
 
 from pathlib import Path
 
@@ -11,8 +11,8 @@ from amdnode.domain.images import Kind
 from amdnode.domain.lesions import DRUSEN, SUBRETINAL_FLUID, Finding, Lesion
 from amdnode.domain.referral import Referral
 from amdnode.evaluation import scans
-from amdnode.evaluation.answers import Answer
-from amdnode.evaluation.cases import Case, LabelledStudy, find_studies
+from amdnode.evaluation.cases import EyeCase, LabelledStudy, find_studies
+from amdnode.evaluation.predictions import Prediction
 from amdnode.evaluation.running import Analysed
 from amdnode.evaluation.scoring import score
 from amdnode.evaluation.summary import confusion
@@ -34,16 +34,18 @@ def sided(eye):
     return {"eye": eye} if eye else {}
 
 
-def answer(referral="none", r="R0", m="M0", amd="none", **more):
+def prediction(referral="none", r="R0", m="M0", amd="none", **more):
     grades = {"retinopathy": r, "maculopathy": m, "amd": amd}
     lowest = frozenset(scale for scale, grade in grades.items() if grade in ("R0", "M0", "none"))
-    return Answer(Referral.named(referral), Quality.USABLE, grades, lowest, abstained=None in grades.values(), **more)
+    return Prediction(
+        Referral.named(referral), Quality.USABLE, grades, lowest, abstained=None in grades.values(), **more
+    )
 
 
 def scored(*eyes):
-    """Each eye is a row and its answer."""
-    cases, answers = [Case([row]) for row, _ in eyes], [given for _, given in eyes]
-    analysed = Analysed(max(given.referral for given in answers), answers, {case: [] for case in cases})
+    """Each eye is a row and its prediction."""
+    cases, predictions = [EyeCase([row]) for row, _ in eyes], [given for _, given in eyes]
+    analysed = Analysed(max(given.referral for given in predictions), predictions, {case: [] for case in cases})
     return score(LabelledStudy(cases), analysed, shipped_protocol())
 
 
@@ -75,27 +77,27 @@ def figures(*eyes):
 def test_each_label_puts_an_eye_in_its_own_figures(labels, counted):
     watched = {"healthy_referred", "mild_dr_referred", "proliferative_urgent", "amd_staged_or_referred"}
     watched |= {f"{name}_not_referred" for name in ("other", "other_but_glaucoma", "referable", "gravely_sick")}
-    assert figures((photo(**labels), answer())).keys() & {*watched, "ungradable_not_referred"} == counted
+    assert figures((photo(**labels), prediction())).keys() & {*watched, "ungradable_not_referred"} == counted
 
 
 def test_an_abstention_is_not_cleared_and_early_amd_is_found_without_a_referral():
-    assert figures((photo(dr=0), answer("review", r=None)))["healthy_referred"]
-    assert figures((photo(amd="dry"), answer(amd="early")))["amd_staged_or_referred"]
-    assert not figures((photo(amd="dry"), answer()))["amd_staged_or_referred"]
+    assert figures((photo(dr=0), prediction("review", r=None)))["healthy_referred"]
+    assert figures((photo(amd="dry"), prediction(amd="early")))["amd_staged_or_referred"]
+    assert not figures((photo(amd="dry"), prediction()))["amd_staged_or_referred"]
 
 
 @pytest.mark.parametrize(("call", "found"), [(Call.UNSURE, True), (Call.ABSENT, False)])
 def test_a_review_for_another_reason_does_not_find_wet_amd(call, found):
-    given = answer("review", scores={"neovascular": Score(0.1, call)})
+    given = prediction("review", scores={"neovascular": Score(0.1, call)})
     assert figures((photo(amd="wet"), given))["wet_amd_urgent_or_possible"] == found
 
 
 def test_a_visit_is_healthy_only_if_both_eyes_are_and_cleared_only_if_both_are():
-    healthy = (photo("R", dr=0), answer())
-    assert figures(healthy, (photo("L", dr=0), answer("review")))["visit_healthy_referred"]
-    assert not figures(healthy, (photo("L", dr=0), answer()))["visit_healthy_referred"]
-    assert not {"visit_healthy_referred", "visit_any_dr_auc"} & figures(healthy, (photo("L"), answer())).keys()
-    found_by_the_other_eye = figures((photo("R", dr=2), answer()), (photo("L", dr=0), answer("routine")))
+    healthy = (photo("R", dr=0), prediction())
+    assert figures(healthy, (photo("L", dr=0), prediction("review")))["visit_healthy_referred"]
+    assert not figures(healthy, (photo("L", dr=0), prediction()))["visit_healthy_referred"]
+    assert not {"visit_healthy_referred", "visit_any_dr_auc"} & figures(healthy, (photo("L"), prediction())).keys()
+    found_by_the_other_eye = figures((photo("R", dr=2), prediction()), (photo("L", dr=0), prediction("routine")))
     assert found_by_the_other_eye["referable_not_referred"]
     assert not found_by_the_other_eye["visit_referable_not_referred"]
     assert "visit_abstained" not in figures(healthy)
@@ -111,7 +113,7 @@ def test_a_visits_grade_is_referable_disease_then_ungradable_then_the_rest():
         result
         for visit in visits
         for result in scored(
-            *((photo(side, nhs_r=r), answer(r=given)) for side, (r, given) in zip("RL", visit, strict=True))
+            *((photo(side, nhs_r=r), prediction(r=given)) for side, (r, given) in zip("RL", visit, strict=True))
         )
     ]
     matrices = confusion(results, shipped_protocol())["site"]
@@ -132,10 +134,10 @@ def test_a_study_is_a_right_and_a_left_eye_of_one_visit():
 
 
 def test_other_diseases_on_oct_are_neither_healthy_nor_amd():
-    hole = figures((scan(finding="macular_hole"), answer("urgent", amd="late", neovascular=True)))
+    hole = figures((scan(finding="macular_hole"), prediction("urgent", amd="late", neovascular=True)))
     assert (hole["other_not_referred"], hole["other_called_amd"]) == (False, True)
-    assert "other_not_referred" not in figures((scan(finding="suspected_wet"), answer()))
-    drusen = figures((scan(diagnosis="drusen"), answer("review", amd=None, neovascular=True)))
+    assert "other_not_referred" not in figures((scan(finding="suspected_wet"), prediction()))
+    drusen = figures((scan(diagnosis="drusen"), prediction("review", amd=None, neovascular=True)))
     assert (drusen["drusen_called_wet_amd"], drusen["drusen_graded_no_amd"]) == (True, False)
 
 
@@ -148,7 +150,7 @@ def test_boxes_score_drusen_by_touch_and_atrophy_by_columns():
         Box(image=IMAGE, kind=kind, left=left, top=10, right=left + 9, bottom=20)
         for kind, left in (("soft_drusen", 10), ("soft_drusen", 30), ("hard_drusen", 40), ("atrophy", 75))
     ]
-    given = answer(scores={"atrophy": Score(0.7, Call.PRESENT)})
+    given = prediction(scores={"atrophy": Score(0.7, Call.PRESENT)})
     observed = dict(scans.observe([scan(boxes=boxes)], given, Analysis(reading, outlines))[1])
     assert list(observed["soft_drusen_boxes_outlined"]) == [1, 2]
     assert list(observed["atrophy_columns_dice"]) == [2 * 5, 20 + 10]
@@ -163,5 +165,5 @@ def test_a_pool_counts_if_it_is_wide_and_is_found_if_a_quarter_of_it_is_outlined
     row = scan(mask=tmp_path / "mask.png", mask_values="2", column_mm=0.01)
     reading = Reading(Kind.OCT, None, Quality.USABLE, {}, findings=(Finding(SUBRETINAL_FLUID, 1),))
     assert list(
-        dict(scans.observe([row], answer(), Analysis(reading, outlines))[1])["subretinal_fluid_pools_found"]
+        dict(scans.observe([row], prediction(), Analysis(reading, outlines))[1])["subretinal_fluid_pools_found"]
     ) == [1, 2]

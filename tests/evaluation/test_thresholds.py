@@ -1,4 +1,4 @@
-"""Refitting thresholds to a site's graders, on answers made by hand."""
+"""Refitting thresholds to a site's graders, on made-up predictions."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from amdnode.evaluation.thresholds import Threshold, refit_thresholds, threshold
 from amdnode.grading.files import shipped_protocol
 from amdnode.nets.bundle import read_bundle, read_bundles, write_metadata
 from amdnode.nets.metadata import OperatingPoint
-from tests.evaluation.test_scoring import answer, photo, scored
+from tests.evaluation.test_scoring import photo, prediction, scored
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def refit(bundles):
         now = {sign: threshold_in_use(bundles["fundus-stage"], sign, shipped_protocol()) for sign in probabilities}
         scores = {sign: Score(p, Call(int(p >= now[sign]))) for sign, p in probabilities.items()}
         referral = "review" if any(score.call for score in scores.values()) else "none"
-        return scored((photo(**labels), answer(referral, scores=scores)))[0]
+        return scored((photo(**labels), prediction(referral, scores=scores)))[0]
 
     def proposed(eyes, sensitivity):
         found = refit_thresholds([result(*eye) for eye in eyes], bundles, shipped_protocol(), sensitivity)

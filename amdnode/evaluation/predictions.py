@@ -13,7 +13,7 @@ _NOT_REFERABLE = ("R0", "R1", "M0", "none", "mild", "early")
 
 
 @dataclass(frozen=True)
-class Answer:
+class Prediction:
     """The defaults are those of an eye with no image accepted."""
 
     referral: Referral
@@ -39,9 +39,9 @@ class Answer:
         return bool(self.grades.get(scale)) and scale not in self.ruled_out
 
 
-def of_eye(eye: Eye, readings: Sequence[Reading], protocol: Protocol) -> Answer:
+def of_eye(eye: Eye, readings: Sequence[Reading], protocol: Protocol) -> Prediction:
     abstentions = [reason for verdict in eye.verdicts.values() for reason in verdict.abstain]
-    return Answer(
+    return Prediction(
         eye.referral,
         eye.quality,
         {name: verdict.grade.grade if verdict.grade else None for name, verdict in eye.verdicts.items()},
@@ -54,14 +54,14 @@ def of_eye(eye: Eye, readings: Sequence[Reading], protocol: Protocol) -> Answer:
     )
 
 
-def of_visit(eyes: Sequence[Answer], referral: Referral, protocol: Protocol) -> Answer:
+def of_visit(eyes: Sequence[Prediction], referral: Referral, protocol: Protocol) -> Prediction:
     """The worse eye's on each count, with the study's own referral."""
     grades = {
         scale: worst_grade([eye.grades.get(scale) or UNGRADED for eye in eyes], scale, protocol)
         for scale in {scale for eye in eyes for scale in eye.grades}
     }
     signs = set.intersection(*(set(eye.scores) for eye in eyes))
-    return Answer(
+    return Prediction(
         referral,
         min(eye.quality for eye in eyes),
         {scale: None if grade == UNGRADED else grade for scale, grade in grades.items()},
