@@ -5,8 +5,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from amdnode.domain.results import EyeResult
+from amdnode.domain.signed import SignedEye
 from amdnode.grading.files import shipped_protocol
+from amdnode.node.review import cases, grades, worklist
 from amdnode.web.server import serving
+from amdnode.workers.local import AnalysisFailed
 from testkit.harness import Bench
 
 GRADES = {"none": "none", "routine": "intermediate", "review": None, "urgent": "late"}
@@ -37,6 +40,26 @@ class GradingBench(Bench):
         self.referral = referral
         self.receive(study, f"{study}.1", pixels=f"{self.now}", **attributes)
         self.work()
+
+    def add_failing(self, study):
+        """An image whose analysis fails until its study is set aside."""
+
+        def fail(_job):
+            raise AnalysisFailed("out of memory")
+
+        self.receive(study, f"{study}.2")
+        self.work(fail)
+
+    def sign(self, who, study, grade, referral, comment=""):
+        """As someone who has just opened the study."""
+        with self.ledger.reading() as session:
+            found = cases.study_named(session, study)
+            seen = cases.latest_revision(session, found), len(cases.versions(session, found))
+        eyes = (SignedEye(laterality="R", grades={"amd": grade}, referral=referral),)
+        return grades.sign(self.ledger, self.config, who, grades.Submission(study, *seen, eyes, comment))
+
+    def listed(self):
+        return {row["study"]: row["priority"] for row in worklist.entries(self.ledger, self.config.graders)}
 
 
 @contextmanager

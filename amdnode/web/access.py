@@ -18,7 +18,7 @@ HEADERS = {
 }
 
 
-class SiteGuard:
+class HostAndOriginCheck:
     def __init__(self, settings: Console, auditor: Auditor) -> None:
         self._names = {name.lower() for name in ("localhost", "127.0.0.1", "::1", settings.host, *settings.names)}
         self._auditor = auditor

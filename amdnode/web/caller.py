@@ -69,7 +69,7 @@ def admitting(*roles: Role) -> Callable[[Request], Caller]:
     def admit(request: Request) -> Caller:
         if not (user := user_of(request)):
             raise LoginNeeded
-        caller = Caller(request, user)
+        caller = request.state.caller = Caller(request, user)
         if not caller.may(*roles):
             detail = f"{request.method} {request.url.path} needs the role {roles[0]}"
             caller.auditor.note_refusal("refused", user.name, detail)

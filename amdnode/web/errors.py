@@ -13,7 +13,7 @@ from amdnode.node.ledger.database import LedgerFault
 from amdnode.node.review.cases import Conflict, NotFound
 from amdnode.support.errors import UserError
 from amdnode.web.access import HEADERS
-from amdnode.web.caller import LoginNeeded, user_of, wants_json, wants_page
+from amdnode.web.caller import Caller, LoginNeeded, wants_json, wants_page
 from amdnode.web.rendering import link, render
 
 log = structlog.get_logger()
@@ -37,9 +37,9 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(UserError)
     def explain(request: Request, error: UserError) -> Response:
-        if isinstance(error, Conflict) and (user := user_of(request)):
+        if isinstance(error, Conflict) and (me := _caller(request)):
             detail = f"{request.url.path}: the study had changed"
-            request.app.state.auditor.note("refused", user.name, request.query_params.get("uid"), detail)
+            me.auditor.note("refused", me.name, request.query_params.get("uid"), detail)
         return _answer(request, {NotFound: 404, Conflict: 409, LedgerFault: 503}.get(type(error), 400), str(error))
 
     @app.exception_handler(HTTPException)
@@ -58,12 +58,19 @@ def install(app: FastAPI) -> None:
         return _answer(request, 500, "That failed. The node's log says where.", HEADERS)
 
 
+def _caller(request: Request) -> Caller | None:
+    """None if the request failed before its login was checked."""
+    return getattr(request.state, "caller", None)
+
+
 def _answer(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     response: Response
     if wants_page(request):
         title = _TITLES.get(status, HTTPStatus(status).phrase)
         study_uid = request.query_params.get("uid") if status in (400, 409) and request.method == "POST" else None
-        response = render(request, "error", status, title=title, message=message, study_uid=study_uid)
+        response = render(
+            request, "error", status, me=_caller(request), title=title, message=message, study_uid=study_uid
+        )
     elif wants_json(request):
         response = JSONResponse({"detail": message}, status)
     else:

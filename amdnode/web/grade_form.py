@@ -41,6 +41,7 @@ class EyeFields:
     laterality: Laterality | None
     scales: list[ScaleField]
     referral: str | None
+    required: bool
 
     @property
     def prefix(self) -> str:
@@ -48,40 +49,39 @@ class EyeFields:
 
 
 def fields(
-    result: StudyResult | None, protocol: Protocol, start: tuple[SignedEye, ...], *, blind: bool
+    result: StudyResult | None, protocol: Protocol, start: tuple[SignedEye, ...], *, blind: bool, set_aside: bool
 ) -> list[EyeFields]:
     """Filled in with the grade that is being changed, or else with the node's unless the grading is blind.
 
-    With no result, the grader reads the study in the PACS, and either eye may be graded on any scale.
+    What the node could not analyse, the grader reads in the PACS: then either eye may be graded, on any scale.
     """
     eyes = {eye.laterality: eye for eye in result.eyes} if result else {}
     started, found = {eye.laterality: eye for eye in start}, []
-    for side in [side for side in _SIDES if side in eyes] or _SIDES[:2]:
+    unread = _SIDES[:2] if set_aside or not eyes else ()
+    for side in [side for side in _SIDES if side in eyes or side in unread]:
         eye = eyes.get(side)
         given = started.get(side) or (_as_signed(eye) if eye and not blind else None)
         kinds = {image.kind for image in eye.images} if eye else set()
         scales = []
         for name, scale in protocol.scales.items():
             is_shown = any(kind.value in kinds for kind in scale.images)
-            if is_shown or not kinds:
+            if is_shown or not kinds or set_aside:
                 main = name in MAIN_SCALES
                 # The node leaves out a scale that another finding makes pointless, such as oedema in wet AMD.
                 required = main and is_shown and (blind or bool(eye and name in eye.scales))
                 scales.append(
                     ScaleField(name, scale.title, _options(name, protocol), _chosen(given, name), main, required)
                 )
-        found.append(EyeFields(side, scales, given.referral if given else None))
+        found.append(EyeFields(side, scales, given.referral if given else None, required=side in eyes))
     return found
 
 
-def read(
-    form: Mapping[str, str], offered: list[EyeFields], protocol: Protocol, *, has_result: bool
-) -> tuple[SignedEye, ...]:
+def read(form: Mapping[str, str], offered: list[EyeFields], protocol: Protocol) -> tuple[SignedEye, ...]:
     eyes = []
     for eye in offered:
         if signed := _read_eye(form, eye, protocol):
             eyes.append(signed)
-        elif has_result:
+        elif eye.required:
             raise UserError(f"Give the {EYE_NAMES[eye.laterality]} a grade, or U if it cannot be graded.")
     if not eyes:
         raise UserError("Grade at least one eye.")

@@ -82,6 +82,11 @@ def scale_name(scale: str) -> str:
     return scale.upper() if scale in ("amd", "areds", "icdr") else scale
 
 
+def rounded(value: float) -> str:
+    """To three figures, with no exponent for a thousand or more."""
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def percent(share: float) -> str:
     return f"{100 * share:.1f}%"
 
@@ -96,5 +101,5 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {"link": link, "version": __version__, "zone": zone, "eye_titles": EYE_TITLES}
 _TEMPLATES.filters |= {
-    one.__name__: one for one in (when, duration, person, sentence, percent, object_name, scale_name)
+    one.__name__: one for one in (when, duration, person, sentence, percent, rounded, object_name, scale_name)
 }

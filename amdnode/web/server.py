@@ -16,7 +16,7 @@ from amdnode.node.periodic import PeriodicTask, repeating
 from amdnode.node.receiving.listener import cannot_listen
 from amdnode.node.service import Service
 from amdnode.web import errors, metrics, stow
-from amdnode.web.access import SiteGuard
+from amdnode.web.access import HostAndOriginCheck
 from amdnode.web.auditing import Auditor
 from amdnode.web.caller import admitting
 from amdnode.web.camera.adviser import Adviser
@@ -31,7 +31,7 @@ def build(service: Service) -> FastAPI:
     app, settings, auditor = FastAPI(openapi_url=None), service.config.console, Auditor(service.ledger)
     app.state.service, app.state.auditor = service, auditor
     app.state.logins, app.state.adviser = Logins(settings, auditor), Adviser(service)
-    app.middleware("http")(SiteGuard(settings, auditor))
+    app.middleware("http")(HostAndOriginCheck(settings, auditor))
     errors.install(app)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for page in (login, node, worklist, study, images, grading, search, figures, audit, camera):

@@ -27,10 +27,6 @@ class Chart:
     points: list[Point]
     injections: list[float]  # as x
 
-    @property
-    def line(self) -> str:
-        return " ".join(f"{point.x:.1f},{point.y:.1f}" for point in self.points if not point.unlike)
-
 
 def charts(visits: Iterable[Visit], study_uid: str, injections: Mapping[Laterality, Iterable[date]]) -> list[Chart]:
     """One for each eye, technique and measurement that was taken more than once. `visits` are oldest first."""

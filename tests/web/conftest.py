@@ -1,31 +1,48 @@
 """One real node for the console's tests, and people at a browser."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 from playwright.sync_api import expect
 from pydicom import uid
 
 from amdnode.demo.pacs import RESULT_CLASSES, Pacs, free_port
-from amdnode.support.passwords import hashed
+from amdnode.support import passwords
+from testkit.console import serving_bench
 from testkit.harness import Node, peer
 from testkit.peers import browser
 
 ROLES = {"staff": "staff", "ann": "grader", "bob": "grader", "it": "operator", "cam": "photographer"}
 ROLES |= {"monitor": "metrics", "gateway": "sender"}
 PASSWORD = "pässword"
+_HASH = passwords.hashed(PASSWORD)
+_matches = cache(passwords.matches)  # hashing is slow on purpose
+USERS = [{"name": name, "password_hash": _HASH, "role": role} for name, role in ROLES.items()]
 expect.set_options(timeout=60_000)
+
+
+def basic(name, password=PASSWORD):
+    return name.encode(), password.encode()
+
+
+@pytest.fixture
+def console(tmp_path, monkeypatch):
+    """Starts a console with no daemon around it, and made-up results."""
+    monkeypatch.setattr(passwords, "matches", _matches)
+    with ExitStack() as stack:
+        yield lambda **graders: stack.enter_context(
+            serving_bench(tmp_path, console={"users": USERS}, graders={"quality_percent": 0} | graders)
+        )
 
 
 @pytest.fixture(scope="package")
 def node(tmp_path_factory):
     """It delivers to PACS, and to FUSSY, which refuses the PDF. Each test brings patients of its own."""
-    password_hash = hashed(PASSWORD)
-    users = [{"name": name, "password_hash": password_hash, "role": role} for name, role in ROLES.items()]
     fussy_classes = [name for name in RESULT_CLASSES if name != uid.EncapsulatedPDFStorage]
     with closing(Pacs(free_port())) as pacs, closing(Pacs(free_port(), fussy_classes)) as fussy:
         settings = {
-            "console": {"users": users},
+            "console": {"users": USERS},
             "graders": {"quality_percent": 0},
             "destinations": [peer(pacs.port), peer(fussy.port, name="FUSSY")],
         }
@@ -34,7 +51,7 @@ def node(tmp_path_factory):
             yield node
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def chromium():
     with browser() as chromium:
         yield chromium

@@ -15,24 +15,17 @@ from testkit.console import serving_bench
 from testkit.harness import write_config
 from testkit.peers import certificates, http
 from testkit.tools import amdnode
-from tests.web.conftest import PASSWORD, ROLES
+from tests.web.conftest import PASSWORD, ROLES, basic
 
 HTML = {"Accept": "text/html"}
 
 
-def basic(name, password=PASSWORD):
-    return name.encode(), password.encode()
-
-
 @pytest.fixture
-def site(tmp_path):
-    """A console with one urgent study, and no daemon."""
-    password_hash = hashed(PASSWORD)
-    users = [{"name": name, "password_hash": password_hash, "role": role} for name, role in ROLES.items()]
-    with serving_bench(tmp_path, console={"users": users}) as bench:
-        bench.receive(PatientName="Secret^Name")
-        bench.work()
-        yield bench
+def site(console):
+    """It has one urgent study."""
+    bench = console()
+    bench.add("1.1", "urgent", PatientName="Secret^Name")
+    return bench
 
 
 def test_no_address_but_health_and_login_answers_without_a_login(site):
@@ -71,7 +64,7 @@ def test_each_role_reaches_its_own_pages_alone(site):
         expected = names | ({"bob"} if "ann" in names else set()) | (set() if "gateway" in names else {"staff"})
         assert {name for name, status in answers.items() if status != 403} == expected, request
         assert max(answers.values()) < 500, request
-    assert "refused,cam,,,GET /list needs the role grader" in amdnode("audit", "--config", site.config_file).stdout
+    assert "refused,cam,,,GET /list needs the role grader" in http.get(f"{site.url}/audit.csv", auth=basic("it")).text
 
 
 def test_foreign_hosts_and_other_sites_are_turned_away(site):
@@ -109,7 +102,10 @@ def test_a_login_returns_to_the_page_asked_for_and_a_logout_ends_the_session(sit
 
 def test_an_open_page_hides_its_patient_when_the_session_has_ended(site, log_in):
     page = log_in(site.url, "ann", "/study?uid=1.1")
+    page.clock.install()
+    page.reload()
     page.context.clear_cookies()
+    page.clock.run_for(15_000)
     page.wait_for_url(re.compile("/login"))
     assert "Secret" not in page.content()
 

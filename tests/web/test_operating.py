@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+from html import unescape
 from pathlib import Path
 
 import cv2
@@ -11,13 +13,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydicom import uid
 
 from amdnode.demo.pacs import send
+from amdnode.node.ledger.schema.operation import Camera
 from amdnode.node.network import Unreachable
-from amdnode.support.passwords import hashed
+from amdnode.web.camera.sittings import Advice, EyeShots, Shot
 from testkit import factory
-from testkit.console import serving_bench
 from testkit.peers import http
 from testkit.tools import wait_for
-from tests.web.conftest import PASSWORD
+from tests.web.conftest import PASSWORD, basic
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 MAKER = 'Scan"Co\\n'
@@ -53,7 +55,7 @@ def test_an_operator_finds_a_study_and_sends_it_again_to_one_destination_alone(n
     page.keyboard.press("/")
     page.keyboard.type("zoe oster\n")
     page.locator(".patient").filter(has_text="Øster").click()
-    expect(page.get_by_role("row").filter(has_text="Page (PDF)")).to_contain_text(["Delivered", "Refused"])
+    expect(page.get_by_role("row").filter(has_text="Page (PDF)")).to_contain_text(["Refused", "Delivered"])
     at_pacs, at_fussy = counts()
     page.get_by_role("row").filter(has_text="FUSSY").get_by_role("button", name="Send again").click()
     wait_for(lambda: counts()[1] == 2 * at_fussy)
@@ -78,18 +80,42 @@ def test_the_node_page_names_who_was_turned_away_and_one_misrouted_study_takes_o
     expect(page.locator("#message")).to_contain_text("PACS works")
 
 
-def test_an_empty_node_says_what_to_do_next(tmp_path, log_in):
-    with serving_bench(tmp_path, console={"users": [{"name": "it", "password_hash": hashed(PASSWORD)}]}) as site:
-        page = log_in(site.url, "it")
-        expect(page.locator(".card")).to_contain_text(
-            f"AMDNODE, the host 127.0.0.1 and the port {site.config.listener.port}"
-        )
-        page.get_by_role("button", name="Test connection").click()
-        expect(page.locator("#message")).to_contain_text("PACS does not work")
-        for name in ("Grader's list", "Studies", "Figures", "Accuracy", "Audit trail"):
-            page.get_by_role("link", name=name, exact=True).click()
-            expect(page.locator("header [aria-current]")).to_have_text(name)
-            assert page.evaluate("document.documentElement.scrollWidth") == 1024
+def test_an_empty_node_says_what_to_do_next(console, log_in):
+    site = console()
+    page = log_in(site.url, "staff")
+    expect(page.locator(".card")).to_contain_text(
+        f"AMDNODE, the host 127.0.0.1 and the port {site.config.listener.port}"
+    )
+    page.get_by_role("button", name="Test connection").click()
+    expect(page.locator("#message")).to_contain_text("PACS does not work")
+    for name in ("Grader's list", "Studies", "Figures", "Accuracy", "Audit trail"):
+        page.get_by_role("link", name=name, exact=True).click()
+        expect(page.locator("header [aria-current]")).to_have_text(name)
+        assert page.evaluate("document.documentElement.scrollWidth") == 1024
+
+
+def test_a_dirty_camera_is_named_to_the_operator_and_on_its_own_page(console):
+    site = console()
+    with site.ledger.writing() as session:
+        session.add_all(Camera(device=name, time=0, exposures=[], spots=n) for name, n in (("Dusty", 2), ("New", 0)))
+    for path, name, dirty in [
+        ("/", "it", ["Dusty"]),
+        ("/camera?device=Dusty", "cam", ["Dusty"]),
+        ("/camera?device=New", "cam", []),
+    ]:
+        assert re.findall(r"Clean the camera <bdi>(\w+)", http.get(site.url + path, auth=basic(name)).text) == dirty
+
+
+def test_the_audit_trail_is_paged_without_a_gap(console):
+    site = console()
+    with site.ledger.writing() as session:
+        session.add_all(site.ledger.event("sent", "PACS", f"1.{number}") for number in range(120))
+    path, shown = "/audit?action=sent", []
+    while path:
+        page = http.get(site.url + unescape(path), auth=basic("it")).text
+        shown += re.findall(r'class="uid">1\.(\d+)', page)
+        path = "".join(re.findall(r'rel="next" href="(.+?)"', page))
+    assert shown == [str(number) for number in reversed(range(120))]
 
 
 def test_find_and_results_name_the_patient_and_the_page_exports_the_same(node, study, log_in, tmp_path):
@@ -109,6 +135,21 @@ def test_find_and_results_name_the_patient_and_the_page_exports_the_same(node, s
     with page.expect_download() as download:
         page.get_by_role("button", name="Export").click()
     assert Path(download.value.path()).read_bytes() == table.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("shots", "verdict"),
+    [
+        ([("OCT", "retake", None), ("photograph", "good", None)], "retake"),
+        ([("OCT", "retake", None), ("photograph", "good", None), ("OCT", "good", None)], "good"),
+        ([("photograph", "retake", None), ("photograph", "good", "the macula is out of view")], "retake"),
+        ([("photograph", "good", None), ("photograph", "good", "the macula is out of view")], "good"),
+        ([("photograph", "not checked", None)], "missing"),
+    ],
+)
+def test_a_poor_image_is_made_good_only_by_one_that_takes_its_place(shots, verdict):
+    eye = EyeShots("R", [Shot(kind, (), 0, Advice(said, "R", "", macula)) for kind, said, macula in shots])
+    assert eye.advice.verdict == verdict
 
 
 def test_the_photographer_is_told_of_each_image_and_of_the_missing_eye_but_of_no_disease(node, log_in):

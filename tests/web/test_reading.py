@@ -9,10 +9,14 @@ from PIL import Image
 from playwright.sync_api import expect
 from pydicom import uid
 from pypdf import PdfReader
+from sqlalchemy import update
 
+from amdnode.node.ledger.schema.studies import Study
 from amdnode.web.rendering import link
 from testkit import factory
+from testkit.peers import http
 from testkit.tools import assert_valid, wait_for
+from tests.web.conftest import basic
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NAME = "<img src=x onerror=alert(1)>"
@@ -43,11 +47,16 @@ def text_of(pdf):
 
 
 @pytest.fixture(scope="module")
-def wet(node):
-    """Its file is deflated, and its UID is no path."""
+def wet(node, tmp_path_factory):
+    """Its file is deflated, which only STOW-RS takes, and its UID is no path."""
     scan = wet_scan(PatientName=NAME, PatientID="wet", StudyInstanceUID="1.2/../&x")
     scan.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
-    return analysed(node, scan)
+    (file,) = factory.save(tmp_path_factory.mktemp("wet"), scan)
+    body = b"--part\r\nContent-Type: application/dicom\r\n\r\n%b\r\n--part--" % file.read_bytes()
+    headers = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=part'}
+    assert http.post(f"{node.url}/dicom-web/studies", body, headers=headers, auth=basic("gateway")).status_code == 200
+    node.settle()
+    return link("/study", uid=scan.StudyInstanceUID)
 
 
 def test_a_volume_opens_on_the_pages_bscan_and_screen_and_page_say_the_same(node, log_in, wet):
@@ -58,7 +67,14 @@ def test_a_volume_opens_on_the_pages_bscan_and_screen_and_page_say_the_same(node
     printed = text_of(page.request.get(node.url + page.get_by_text("Open the PDF").get_attribute("href")).body())
     said = page.locator(".banner > *").all_inner_texts()
     assert (said[0], "neovascular" in said[1]) == ("Urgent referral, one eye only", True)
-    assert [line for line in [*said, "6 of 11"] if line not in printed] == []
+    assert said[2] == "Left eye: not imaged, and so not assessed."
+    expect(page.locator(".deciding")).to_have_text(said[1])
+    expect(page.locator(".eye")).to_contain_text(re.compile(r"Quality: .*confidence \d+%", re.DOTALL))
+    assert [
+        line
+        for line in [*said, *page.locator(".said b").all_inner_texts(), "6 of 11"]
+        if line.rstrip(".") not in printed
+    ] == []
     assert page.evaluate("document.documentElement.scrollWidth") == 1024
 
     assert yellow(page) > 100
@@ -77,7 +93,7 @@ def test_a_volume_opens_on_the_pages_bscan_and_screen_and_page_say_the_same(node
     expect(frame).to_have_text("8 of 11")
     page.locator(".map").first.click()
     expect(frame).to_have_text("6 of 11")
-    assert "fetched an image,ann" in node.command("audit", "1.2/../&x").stdout
+    assert "fetched an image,ann" in http.get(node.url + link("/audit.csv", study="1.2/../&x"), auth=basic("it")).text
 
 
 def test_outlines_or_a_picture_that_fail_to_load_are_never_taken_for_a_clear_scan(node, log_in, wet):
@@ -108,7 +124,7 @@ def test_an_open_page_keeps_its_own_eye_and_cannot_dismiss_a_revision_that_it_ne
         button.click()
         expect(page.locator("#message")).to_contain_text("now has revision 2")
         page.keyboard.press("Escape")
-    assert f"urgent,{right.StudyInstanceUID}" in node.command("status", "--csv", "-").stdout
+    assert f"urgent,{right.StudyInstanceUID}" in http.get(f"{node.url}/list.csv", auth=basic("it")).text
 
 
 def test_a_photograph_zooms_to_its_own_pixels_and_has_red_free_contrast_and_a_grid(node, log_in):
@@ -167,7 +183,9 @@ def test_visits_stand_side_by_side_and_a_treated_eye_that_is_no_worse_is_urgent_
     first, second = (analysed(node, wet_scan(PatientID="treated", StudyDate=day)) for day in ("20250106", "20250303"))
     page = log_in(node.url, "ann", second)
     expect(page.locator(".timeline .chip")).to_have_text(["urgent", "urgent"])
-    expect(page.locator(".chart").first).to_be_visible()
+    page.keyboard.press("t")
+    expect(page.locator(".chart").filter(has_text="Volume of fluid").locator("circle")).to_have_count(2)
+    page.keyboard.press("Escape")
     page.get_by_role("button", name="Earlier").click()
     expect(page.locator(".pane.earlier option:checked")).to_have_text("2025-01-06 · Right eye · OCT")
     expect(page.locator(".frames output")).to_have_text(["6 of 11", "6 of 11"])
@@ -187,3 +205,21 @@ def test_visits_stand_side_by_side_and_a_treated_eye_that_is_no_worse_is_urgent_
     expect(page.locator(".eye")).to_contain_text("Under treatment; 2 injection")
     assert "urgent" not in page.locator(".timeline .chip").last.inner_text()
     assert "Urgent" not in page.locator(".banner h2").inner_text()
+
+    with node.ledger.writing() as session:
+        session.execute(update(Study).filter_by(patient_id="treated", date="2025-01-06").values(on_disk=False))
+    page.reload()
+    page.get_by_role("button", name="Earlier").click()
+    expect(page.locator(".pane.earlier option:checked")).to_have_text("2025-01-06 · Right eye · key B-scan")
+    expect(page.locator(".pane.earlier")).to_have_attribute("data-frame", "0")
+    assert pixels(page, 1).max() > 150
+
+
+def test_every_image_of_a_visit_is_offered_and_those_not_yet_opened_are_marked(node, log_in):
+    visit = factory.study(PatientID="three")
+    images = [factory.photograph("R", **visit), *(factory.line(**visit, ImageLaterality=side) for side in "RL")]
+    page = log_in(node.url, "ann", analysed(node, *images))
+    expect(page.locator(".unseen")).to_have_text(["Photograph"])
+    page.locator(".unseen").click()
+    expect(page.locator(".pane option:checked")).to_have_text(["Right eye · Photograph", "Left eye · OCT"])
+    expect(page.locator(".unseen")).to_have_count(0)

@@ -11,7 +11,7 @@ from datetime import date
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from amdnode.node.ledger.schema.review import Case, Grade
+from amdnode.node.ledger.schema.review import Case, GivenGrade
 from amdnode.node.review.days import Days
 
 # Two intervals of 97.5% hold together at least 95% of the time.
@@ -19,7 +19,7 @@ _EACH_CONFIDENCE = 0.975
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Interval:
     value: float
     low: float
     high: float
@@ -33,15 +33,15 @@ class Group:
     graded: int = 0
     positive: int = 0  # referred by the final grade
 
-    def positives(self) -> Estimate:
+    def positives(self) -> Interval:
         """How many of all its studies a grader would refer, with a Clopper-Pearson interval."""
         from scipy.stats import binomtest  # slow to import, and needed by this page alone
 
         if not self.studies:
-            return Estimate(0, 0, 0)
+            return Interval(0, 0, 0)
         test = binomtest(self.positive, self.graded)
         shares = (test.statistic, *test.proportion_ci(_EACH_CONFIDENCE, "exact"))
-        return Estimate(*(float(share) * self.studies for share in shares))
+        return Interval(*(float(share) * self.studies for share in shares))
 
 
 @dataclass
@@ -53,11 +53,11 @@ class Accuracy:
     unsampled_positive: int = 0
 
     @property
-    def sensitivity(self) -> Estimate | None:
+    def sensitivity(self) -> Interval | None:
         return _share(self.referred.positives(), self.cleared.positives()) if self._is_known else None
 
     @property
-    def specificity(self) -> Estimate | None:
+    def specificity(self) -> Interval | None:
         return _share(_negatives(self.cleared), _negatives(self.referred)) if self._is_known else None
 
     @property
@@ -83,42 +83,48 @@ class Breakdown:
     overall: Accuracy
     by_month: dict[str, Accuracy]
     by_device: dict[str, Accuracy]
+    missed: list[int]  # the studies that the node cleared and a grader referred
 
 
 def accuracy(session: Session, days: Days, device: str | None = None) -> Breakdown:
     in_range = (Case.created >= days.start, Case.created < days.end)
-    given = select(Grade.study_id, Grade.node_referral, Grade.referral, Grade.final, Grade.blind)
-    given = given.join(Case, Case.study_id == Grade.study_id).where(*in_range, ~Grade.outdated)
+    given = select(
+        GivenGrade.study_id, GivenGrade.node_referral, GivenGrade.referral, GivenGrade.final, GivenGrade.blind
+    )
+    given = given.join(Case, Case.study_id == GivenGrade.study_id).where(*in_range, ~GivenGrade.outdated)
     # The node is judged by what it said before anyone had graded the study.
     said: dict[int, str] = {}
     finals: dict[int, str] = {}
     blind: set[int] = set()
-    for grade in session.execute(given.order_by(Grade.version)):
+    for grade in session.execute(given.order_by(GivenGrade.version)):
         said.setdefault(grade.study_id, grade.node_referral)
         if grade.final:
             finals[grade.study_id] = grade.referral
         if grade.blind:
             blind.add(grade.study_id)
 
-    found = Breakdown(Accuracy(), defaultdict(Accuracy), defaultdict(Accuracy))
+    found = Breakdown(Accuracy(), defaultdict(Accuracy), defaultdict(Accuracy), [])
     query = select(Case.study_id, Case.created, Case.referral, Case.devices, Case.sampled).where(*in_range)
     for study_id, created, referral, devices, sampled in session.execute(query):
+        automatic, final = said.get(study_id, referral), finals.get(study_id)
         tables = [found.by_device[name] for name in devices or [""]]
         if device is None or device in (devices or [""]):
             tables += [found.overall, found.by_month[f"{date.fromtimestamp(created):%Y-%m}"]]
+            if automatic == "none" and final not in (None, "none"):
+                found.missed.append(study_id)
         for table in tables:
-            table.add(said.get(study_id, referral), finals.get(study_id), sampled=sampled, blind=study_id in blind)
+            table.add(automatic, final, sampled=sampled, blind=study_id in blind)
     return found
 
 
-def _negatives(group: Group) -> Estimate:
+def _negatives(group: Group) -> Interval:
     positives = group.positives()
-    return Estimate(*(group.studies - count for count in (positives.value, positives.high, positives.low)))
+    return Interval(*(group.studies - count for count in (positives.value, positives.high, positives.low)))
 
 
-def _share(right: Estimate, wrong: Estimate) -> Estimate | None:
+def _share(right: Interval, wrong: Interval) -> Interval | None:
     """right / (right + wrong), with the widest interval that their own intervals allow."""
     if not right.value + wrong.value:
         return None
     pairs = ((right.value, wrong.value), (right.low, wrong.high), (right.high, wrong.low))
-    return Estimate(*(one / (one + other) for one, other in pairs))
+    return Interval(*(one / (one + other) for one, other in pairs))

@@ -6,7 +6,7 @@ from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
 from amdnode.node.ledger.database import Ledger
-from amdnode.node.ledger.schema.review import ARBITRATION, SECOND, Event, Grade
+from amdnode.node.ledger.schema.review import ARBITRATION, SECOND, Event, GivenGrade
 from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.review import cases
 from amdnode.node.review.worklist import QUALITY
@@ -16,7 +16,7 @@ VIEWED, VIEWED_BLIND, UNBLINDED = "viewed", "viewed blind", "unblinded"
 
 def hidden_from(session: Session, who: str, study_ids: Collection[int]) -> set[int]:
     """Those among the studies whose results this person is not shown."""
-    given = select(Grade.study_id).filter_by(outdated=False).where(Grade.study_id.in_(study_ids))
+    given = select(GivenGrade.study_id).filter_by(outdated=False).where(GivenGrade.study_id.in_(study_ids))
     awaits_second = Study.listed.is_not(None) & Study.id.in_(given.filter_by(awaits=SECOND))
     no_longer = union(given.filter_by(grader=who), given.filter_by(awaits=ARBITRATION))
     query = select(Study.id, Study.uid).where(
@@ -41,4 +41,4 @@ def unblind(ledger: Ledger, study_uid: str, who: str) -> None:
 
 
 def _history(session: Session, study_uid: str) -> set[tuple[str, str]]:
-    return set(session.execute(select(Event.who, Event.action).filter_by(study_uid=study_uid)).tuples())
+    return set(session.execute(select(Event.who, Event.action).filter_by(study_uid=study_uid)))

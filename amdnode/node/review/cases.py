@@ -5,7 +5,7 @@ import hashlib
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from amdnode.node.ledger.schema.review import AMENDMENT, FIRST, Case, Grade
+from amdnode.node.ledger.schema.review import AMENDMENT, FIRST, Case, GivenGrade
 from amdnode.node.ledger.schema.studies import Revision, Study
 from amdnode.support.errors import UserError
 
@@ -35,10 +35,13 @@ def revision_numbered(session: Session, study: Study, number: int) -> Revision:
     return revision
 
 
-def study_as_seen(session: Session, uid: str, revision: int) -> Study:
+def study_as_seen(session: Session, uid: str, revision: int, *, failure_seen: bool = True) -> Study:
+    """A study that is set aside has images that no revision shows, so the person must have known of that too."""
     study = study_named(session, uid)
     if (latest := latest_revision(session, study)) != revision:
         raise Conflict(f"Nothing was done: this study now has revision {latest}, not {revision}. Look at it first.")
+    if study.set_aside and not failure_seen:
+        raise Conflict("Nothing was done: this study has new images, which could not be analysed. Open it again.")
     return study
 
 
@@ -51,17 +54,17 @@ def images_digest(study: Study) -> str:
     return hashlib.sha256("".join(sorted(one.digest for one in study.instances if one.digest)).encode()).hexdigest()
 
 
-def versions(session: Session, study: Study) -> list[Grade]:
+def versions(session: Session, study: Study) -> list[GivenGrade]:
     """Every grade that was ever given, oldest first."""
-    return list(session.scalars(select(Grade).filter_by(study_id=study.id).order_by(Grade.version)))
+    return list(session.scalars(select(GivenGrade).filter_by(study_id=study.id).order_by(GivenGrade.version)))
 
 
-def standing(session: Session, study: Study) -> list[Grade]:
+def standing(session: Session, study: Study) -> list[GivenGrade]:
     """The grades that were given to the study as it is now, oldest first."""
     return [grade for grade in versions(session, study) if not grade.outdated]
 
 
-def stage_for(grades: list[Grade], who: str, graders: list[str]) -> str | None:
+def stage_for(grades: list[GivenGrade], who: str, graders: list[str]) -> str | None:
     """What a grade by this person would be, after the standing `grades`. None if it is another person's turn."""
     if not grades:
         return FIRST

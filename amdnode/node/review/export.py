@@ -12,7 +12,7 @@ from amdnode.node.review import grades, search
 from amdnode.node.review.days import Days
 from amdnode.report import table
 
-_STUDY = ("patient_id", "patient_name", "accession", "study_date", "result_time", "revision", "state")
+_STUDY = ("patient_id", "patient_name", "accession", "study_date", "result_time", "revision", "state", "sampled")
 _BATCH = 500
 
 
@@ -35,11 +35,11 @@ def results(ledger: Ledger, days: Days) -> Iterator[table.Row]:
         last = studies[-1].id
 
 
-def _lines(row: search.Row) -> list[table.Row]:
+def _lines(row: search.StudyRow) -> list[table.Row]:
     study = row.study
     revision = study.revisions[-1] if study.revisions else None
     made = (timestamp(revision.created), revision.number) if revision else (None, None)
-    values = (study.patient_id, study.patient_name, study.accession, study.date, *made, row.state)
+    values = (study.patient_id, study.patient_name, study.accession, study.date, *made, row.state, row.sampled)
     common = dict(zip(_STUDY, values, strict=True)) | {"study_instance_uid": study.uid, "study_referral": row.referral}
     eyes = {line.get("eye"): line for line in table.eye_rows(revision.summary)} if revision else {}
     if row.signed:

@@ -10,7 +10,7 @@ from amdnode.domain.referral import Referral
 from amdnode.domain.signed import SignedEye, SignedGrade
 from amdnode.node.analysis.visits import revisit_outdated
 from amdnode.node.ledger.database import Ledger
-from amdnode.node.ledger.schema.review import AMENDMENT, ARBITRATION, FIRST, SECOND, Grade
+from amdnode.node.ledger.schema.review import AMENDMENT, ARBITRATION, FIRST, SECOND, GivenGrade
 from amdnode.node.ledger.schema.studies import REVISIT, Study
 from amdnode.node.review import audit, blinding, cases, worklist
 from amdnode.support.errors import UserError
@@ -23,16 +23,19 @@ class Submission:
     version: int  # of the last grade that the grader knew of; 0 if there was none
     eyes: tuple[SignedEye, ...]
     comment: str = ""
+    failure_seen: bool = True  # see `cases.study_as_seen`
 
 
-def sign(ledger: Ledger, config: Config, who: str, submission: Submission) -> Grade:
+def sign(ledger: Ledger, config: Config, who: str, submission: Submission) -> GivenGrade:
     """Refused if the study, or anyone's grade of it, has changed since the grader saw it."""
     with ledger.writing() as session:
-        study, now = cases.study_as_seen(session, submission.study_uid, submission.revision), ledger.clock()
-        earlier = cases.standing(session, study)
+        study = cases.study_as_seen(
+            session, submission.study_uid, submission.revision, failure_seen=submission.failure_seen
+        )
+        earlier, now = cases.standing(session, study), ledger.clock()
         if (stage := stage_of(session, study, config, who, submission.version)) == AMENDMENT and not submission.comment:
             raise UserError("Say in the comment why the grade is amended.")
-        grade = Grade(
+        grade = GivenGrade(
             study_id=study.id,
             version=submission.version + 1,
             stage=stage,
@@ -78,7 +81,7 @@ def final_grade(session: Session, study: Study) -> SignedGrade | None:
     )
 
 
-def eyes_of(grade: Grade) -> tuple[SignedEye, ...]:
+def eyes_of(grade: GivenGrade) -> tuple[SignedEye, ...]:
     return tuple(map(SignedEye.model_validate, grade.eyes))
 
 
@@ -100,7 +103,7 @@ def stage_of(session: Session, study: Study, config: Config, who: str, version: 
     return stage
 
 
-def _next_stage(grade: Grade, earlier: list[Grade], *, second_grading: bool) -> str | None:
+def _next_stage(grade: GivenGrade, earlier: list[GivenGrade], *, second_grading: bool) -> str | None:
     if grade.stage == FIRST:
         return SECOND if second_grading else None
     return ARBITRATION if grade.stage == SECOND and _differ(eyes_of(earlier[-1]), eyes_of(grade)) else None
@@ -126,7 +129,7 @@ def _conclude(session: Session, study: Study, config: Config, now: float) -> Non
         revisit_outdated(session, [study.patient_id], now, shadow=config.shadow)
 
 
-def _keep_listed(study: Study, grade: Grade) -> None:
+def _keep_listed(study: Study, grade: GivenGrade) -> None:
     """Until the next grader comes, it waits at the highest priority that anyone has given it."""
     priorities = [one for one in worklist.ORDER if one in (study.listed, grade.referral)]
     worklist.put_on(study, priorities[0] if priorities else worklist.QUALITY, grade.time)

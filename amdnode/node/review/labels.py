@@ -9,7 +9,7 @@ from sqlalchemy import select
 from amdnode.domain.results import StudyResult
 from amdnode.domain.signed import SignedGrade
 from amdnode.node.ledger.database import Ledger
-from amdnode.node.ledger.schema.review import Grade
+from amdnode.node.ledger.schema.review import GivenGrade
 from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.review import grades
 
@@ -28,8 +28,8 @@ def signed_studies(ledger: Ledger) -> Iterator[SignedStudy]:
     So is one that the node could not analyse.
     """
     with ledger.reading() as session:
-        query = select(Grade.study_id).filter_by(final=True, outdated=False).distinct().order_by(Grade.study_id)
-        study_ids = session.scalars(query).all()
+        query = select(GivenGrade.study_id).filter_by(final=True, outdated=False).distinct()
+        study_ids = sorted(session.scalars(query))
     for study_id in study_ids:
         with ledger.reading() as session:
             study = session.get(Study, study_id)

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Select, false, func, select
 from sqlalchemy.orm import Session
 
 from amdnode.config.console import Graders
-from amdnode.node.ledger.schema.review import ARBITRATION, SECOND, Event, Grade
+from amdnode.node.ledger.schema.review import ARBITRATION, SECOND, Event, GivenGrade
 from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.review import worklist
 from amdnode.node.review.blinding import VIEWED, VIEWED_BLIND
@@ -88,8 +88,10 @@ class Queues:
         return select(Study.id).where(*self._members(name, priority)).order_by(Study.listed_at, Study.id)
 
     def _members(self, name: Queue, priority: str) -> list[ColumnElement[bool]]:
-        begun = select(Grade.study_id).where(Grade.awaits.in_((SECOND, ARBITRATION)))
-        own = select(Grade.study_id).filter_by(grader=self.who, outdated=False).where(Grade.study_id.in_(begun))
+        begun = select(GivenGrade.study_id).where(GivenGrade.awaits.in_((SECOND, ARBITRATION)))
+        own = (
+            select(GivenGrade.study_id).filter_by(grader=self.who, outdated=False).where(GivenGrade.study_id.in_(begun))
+        )
         second = Study.id.in_(begun.filter_by(awaits=SECOND)) & Study.id.not_in(own)
         disputed: ColumnElement[bool] = Study.id.in_(begun.filter_by(awaits=ARBITRATION))
         if len(self.graders) > 2:

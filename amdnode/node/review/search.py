@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, and_, or_, select, union
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from amdnode.node.ledger.schema.deliveries import Result
-from amdnode.node.ledger.schema.review import Case, Grade
+from amdnode.node.ledger.schema.review import Case, GivenGrade
 from amdnode.node.ledger.schema.studies import Revision, StoredInstance, Study
 from amdnode.support.errors import UserError
 
@@ -19,10 +19,11 @@ _STROKED = str.maketrans("øłđħı", "oldhi")  # letters whose mark Unicode do
 
 
 @dataclass(frozen=True)
-class Row:
+class StudyRow:
     study: Study
     referral: str | None  # the node's
-    signed: Grade | None  # the final grade
+    sampled: bool  # drawn for quality assurance
+    signed: GivenGrade | None  # the final grade
 
     @property
     def state(self) -> str:
@@ -40,7 +41,7 @@ class Row:
         return "pulled for its measurements" if study.backfill else "no eye image"
 
 
-def find(session: Session, text: str, skip: int = 0, most: int | None = None) -> list[Row]:
+def find(session: Session, text: str, skip: int = 0, most: int | None = None) -> list[StudyRow]:
     """Exact matches, then those where every word is part of the name, ID or accession number; latest received first.
 
     Case, accents and the order of the words do not matter. With no text, every study matches.
@@ -69,19 +70,20 @@ def find(session: Session, text: str, skip: int = 0, most: int | None = None) ->
     return rows(session, list(dict.fromkeys(found))[skip:end])
 
 
-def rows(session: Session, study_ids: list[int]) -> list[Row]:
+def rows(session: Session, study_ids: list[int]) -> list[StudyRow]:
     """In the order given."""
-    found: dict[int, Row] = {}
+    found: dict[int, StudyRow] = {}
     for start in range(0, len(study_ids), 500):  # SQLite limits a query's parameters
         batch = study_ids[start : start + 500]
-        finals = select(Grade).filter_by(final=True, outdated=False).where(Grade.study_id.in_(batch))
-        signed = {grade.study_id: grade for grade in session.scalars(finals.order_by(Grade.version))}
-        query = select(Study, Case.referral).outerjoin(Case).where(Study.id.in_(batch))
-        found |= {study.id: Row(study, referral, signed.get(study.id)) for study, referral in session.execute(query)}
+        finals = select(GivenGrade).filter_by(final=True, outdated=False).where(GivenGrade.study_id.in_(batch))
+        signed = {grade.study_id: grade for grade in session.scalars(finals.order_by(GivenGrade.version))}
+        query = select(Study, Case.referral, Case.sampled).outerjoin(Case).where(Study.id.in_(batch))
+        for study, referral, sampled in session.execute(query):
+            found[study.id] = StudyRow(study, referral, bool(sampled), signed.get(study.id))
     return [found[study_id] for study_id in study_ids]
 
 
-def visits_of(session: Session, study: Study) -> list[Row]:
+def visits_of(session: Session, study: Study) -> list[StudyRow]:
     """The studies of the same patient, this one included, oldest first."""
     patient = study.visit["patient"] if study.visit else None
     if not patient or not (patient["id"] and patient["birth_date"]):

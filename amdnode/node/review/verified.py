@@ -9,7 +9,7 @@ from amdnode.domain.revision import USUAL_KINDS, Predecessor
 from amdnode.grading.protocol import Protocol
 from amdnode.node.delivery.queue import enqueue
 from amdnode.node.ledger.database import Ledger
-from amdnode.node.ledger.schema.review import Grade
+from amdnode.node.ledger.schema.review import GivenGrade
 from amdnode.node.ledger.schema.studies import Revision, Study
 from amdnode.node.ledger.spool import RESULTS
 from amdnode.node.review import grades
@@ -21,9 +21,10 @@ log = structlog.get_logger()
 
 def issue_due(ledger: Ledger, config: Config, protocol: Protocol) -> None:
     """A study whose files are purged waits until it is sent again. One that fails holds up no other."""
-    due = select(Grade.id).filter_by(unsent=True).join(Study).where(Study.on_disk, ~Study.waiting | Study.set_aside)
+    due = select(GivenGrade.id).filter_by(unsent=True).join(Study)
+    due = due.where(Study.on_disk, ~Study.waiting | Study.set_aside)
     with ledger.reading() as session:
-        grade_ids = session.scalars(due.order_by(Grade.id)).all()
+        grade_ids = session.scalars(due.order_by(GivenGrade.id)).all()
     failure = None
     for grade_id in grade_ids:
         try:
@@ -40,7 +41,7 @@ def _issue(ledger: Ledger, config: Config, protocol: Protocol, grade_id: int) ->
     from amdnode.report.signed import build_signed
 
     with ledger.reading() as session:
-        study = session.scalar(select(Study).join(Grade).where(Grade.id == grade_id, Grade.unsent))
+        study = session.scalar(select(Study).join(GivenGrade).where(GivenGrade.id == grade_id, GivenGrade.unsent))
         if not study or not (signed := grades.final_grade(session, study)):
             return
         revision = study.revisions[-1]
@@ -57,7 +58,7 @@ def _issue(ledger: Ledger, config: Config, protocol: Protocol, grade_id: int) ->
                 Written(path, built.Modality, built.SOPClassUID, built.SOPInstanceUID, built.SeriesInstanceUID)
             )
         with ledger.writing() as session:
-            grade, current = session.get(Grade, grade_id), session.get(Revision, revision.id)
+            grade, current = session.get(GivenGrade, grade_id), session.get(Revision, revision.id)
             if not (grade and grade.unsent and current and current is current.study.revisions[-1]):
                 return  # it was amended, or the study has changed meanwhile
             enqueue(session, current, written, config, ledger.clock(), signed=signed.version)

@@ -10,7 +10,7 @@ from amdnode.config.console import Graders
 from amdnode.domain.referral import Referral
 from amdnode.domain.results import StudyResult
 from amdnode.node.ledger.database import Ledger, timestamp
-from amdnode.node.ledger.schema.review import Case, Grade
+from amdnode.node.ledger.schema.review import Case, GivenGrade
 from amdnode.node.ledger.schema.studies import REVISIT, Revision, Study
 from amdnode.node.review import audit, cases
 from amdnode.report.wording import describe, sentence
@@ -31,9 +31,8 @@ def enter(study: Study, referral: str, settings: Graders, now: float) -> None:
     case = _note_outcome(session, study, referral, now)
     if grades := cases.standing(session, study):
         if _still_holds(grades[-1], study, referral):
-            grades[-1].unsent = grades[-1].final and bool(
-                study.revisions
-            )  # it must replace the new, unverified report too
+            # A final grade must replace the new, unverified report too.
+            grades[-1].unsent = grades[-1].final and bool(study.revisions)
             return
         referral = _reopen(study, grades, referral)
     if study.listed == URGENT and (grades or not _is_now_known_as_treated(study)):
@@ -74,7 +73,9 @@ def entries(ledger: Ledger, settings: Graders, most: int | None = None) -> list[
     return rows
 
 
-def acknowledge(ledger: Ledger, study_uid: str, who: str, revision: int | None = None) -> None:
+def acknowledge(
+    ledger: Ledger, study_uid: str, who: str, revision: int | None = None, *, failure_seen: bool = True
+) -> None:
     """Take a study off the list, unless it has changed since the `revision` that was seen.
 
     The revision may be left out only while there can be no doubt which one that was.
@@ -84,7 +85,7 @@ def acknowledge(ledger: Ledger, study_uid: str, who: str, revision: int | None =
             raise cases.Conflict(
                 f"This study is at revision {revision}. Look at that one, and name it with --revision."
             )
-        study = cases.study_as_seen(session, study_uid, revision)
+        study = cases.study_as_seen(session, study_uid, revision, failure_seen=failure_seen)
         if not study.listed:
             raise cases.Conflict("This study is not on the grader's list. Someone else may have dealt with it.")
         _take_off(ledger, session, study, who, revision)
@@ -193,13 +194,13 @@ def _is_now_known_as_treated(study: Study) -> bool:
     return bool(urgent) and urgent <= {eye.laterality for eye in now if eye.clinical and eye.clinical.under_treatment}
 
 
-def _still_holds(grade: Grade, study: Study, referral: str) -> bool:
+def _still_holds(grade: GivenGrade, study: Study, referral: str) -> bool:
     """A revision may come of new history alone. That undoes a grade only if it makes the study more pressing."""
     known = max(Referral.named(grade.node_referral), Referral.named(grade.referral))
     return grade.images == cases.images_digest(study) and not study.set_aside and Referral.named(referral) <= known
 
 
-def _reopen(study: Study, grades: list[Grade], referral: str) -> str:
+def _reopen(study: Study, grades: list[GivenGrade], referral: str) -> str:
     """The study needs grading again, and no less urgently than a person had found. Returns its priority."""
     for grade in grades:
         grade.outdated, grade.awaits, grade.unsent = True, None, False

@@ -110,5 +110,10 @@ class Adviser:
         is_scan = expected_kind(instance) is Kind.OCT
         earlier = shots.pop(key := f"{instance.series_uid} {instance.laterality}" if is_scan else instance.uid, None)
         files = [path for path in earlier.files if path.exists()] if earlier and is_scan else []
-        shots[key] = Shot((*files, instance.path), arrived, Advice("checking", instance.laterality))
+        shots[key] = Shot(
+            "OCT" if is_scan else "photograph",
+            (*files, instance.path),
+            arrived,
+            Advice("checking", instance.laterality),
+        )
         self._sittings[device] = Sitting(device, instance.study_uid, shots)

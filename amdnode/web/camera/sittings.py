@@ -21,26 +21,33 @@ class Advice:
 class Shot:
     """A photograph, or a series of B-scans."""
 
+    kind: Literal["photograph", "OCT"]
     files: tuple[Path, ...]
     arrived: float
     advice: Advice
 
 
 @dataclass(frozen=True)
-class Eye:
+class EyeShots:
     laterality: Laterality | None
     shots: list[Shot]
 
     @property
     def advice(self) -> Advice:
-        """That of its latest image, unless no good one shows the macula."""
-        given = [shot.advice for shot in self.shots if shot.advice.verdict != "not checked"]
-        if not given:
-            return Advice("missing", reason="no image of this eye that can be graded has arrived")
-        latest = given[-1]
-        if latest.verdict == "good" and all(one.macula_problem for one in given if one.verdict == "good"):
-            return Advice("retake", reason=latest.macula_problem or "")
-        return latest
+        """A good photograph does not make up for a poor scan, nor a good scan for a poor photograph."""
+        checked = [shot for shot in self.shots if shot.advice.verdict != "not checked"]
+        kinds = dict.fromkeys(shot.kind for shot in reversed(checked))
+        given = [_latest([shot.advice for shot in checked if shot.kind == kind]) for kind in kinds]
+        missing = Advice("missing", reason="no image of this eye that can be graded has arrived")
+        return min(given, key=lambda one: ("retake", "checking", "good").index(one.verdict), default=missing)
+
+
+def _latest(given: list[Advice]) -> Advice:
+    """That of the latest image, unless no good one shows the macula."""
+    latest = given[-1]
+    if latest.verdict == "good" and all(one.macula_problem for one in given if one.verdict == "good"):
+        return Advice("retake", reason=latest.macula_problem or "")
+    return latest
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Sitting:
         return max(shot.arrived for shot in self.shots.values())
 
     @property
-    def eyes(self) -> list[Eye]:
+    def eyes(self) -> list[EyeShots]:
         sides: tuple[Laterality | None, ...] = ("R", "L", None)
-        eyes = [Eye(side, [one for one in self.shots.values() if one.advice.laterality == side]) for side in sides]
+        eyes = [EyeShots(side, [one for one in self.shots.values() if one.advice.laterality == side]) for side in sides]
         return [eye for eye in eyes if eye.laterality or eye.advice.verdict != "missing"]

@@ -3,7 +3,8 @@
 from fastapi import APIRouter, Response
 from sqlalchemy import select
 
-from amdnode.node.ledger.schema.studies import Study
+from amdnode.node.analysis.dirt import dirty_devices
+from amdnode.node.ledger.schema.studies import Study, Tally
 from amdnode.web.caller import Photographer
 from amdnode.web.camera.adviser import Adviser
 
@@ -18,13 +19,14 @@ def camera(me: Photographer, device: str = "") -> Response:
     with me.ledger.reading() as session:
         named = session.scalars(select(Study).where(Study.uid.in_([one.study_uid for one in sittings])))
         studies = {study.uid: study for study in named}
+        dirty, known = dirty_devices(session), set(session.scalars(select(Tally.device).filter_by(outcome="graded")))
     return me.page(
         "camera",
         device=device,
-        devices=sorted({device, *(one.device for one in sittings)} - {""}),
+        devices=[device] if device else sorted({*known, *(one.device for one in sittings)} - {"unnamed", "others"}),
         sittings=[one for one in sittings if one.study_uid in studies and device in ("", one.device)],
         studies=studies,
-        dirty={},
+        dirty=dirty,
         ready=adviser.ready,
         problem=adviser.problem,
     )

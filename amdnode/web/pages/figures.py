@@ -4,10 +4,10 @@ from datetime import date, timedelta
 
 from fastapi import APIRouter, Response
 
-from amdnode.node.review import accuracy, export, figures
+from amdnode.node.review import accuracy, export, figures, search
 from amdnode.node.review.days import Days
 from amdnode.web.caller import Caller, GraderOrOperator, Operator
-from amdnode.web.inputs import DayRange
+from amdnode.web.inputs import ROWS_A_PAGE, DayRange
 from amdnode.web.rendering import csv_file
 
 router = APIRouter()
@@ -26,7 +26,8 @@ def against_graders(me: GraderOrOperator, days: DayRange, device: str = "") -> R
     days = _or_latest(me, days, 365)
     with me.ledger.reading() as session:
         found = accuracy.accuracy(session, days, device or None)
-    return me.page("accuracy", days=days, device=device, found=found)
+        missed = search.rows(session, sorted(found.missed, reverse=True)[:ROWS_A_PAGE])
+    return me.page("accuracy", days=days, device=device, found=found, missed=missed)
 
 
 @router.get("/results.csv")

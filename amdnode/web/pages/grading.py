@@ -20,15 +20,22 @@ router = APIRouter()
 
 
 @router.post("/sign")
-def sign(me: Grader, form: Form, uid: str, revision: Number, version: Number, queue: Queue = "referrals") -> Response:
+def sign(
+    me: Grader,
+    form: Form,
+    uid: str,
+    revision: Number,
+    version: Number,
+    failure_seen: bool = True,
+    queue: Queue = "referrals",
+) -> Response:
     with me.ledger.reading() as session:
-        study = cases.study_as_seen(session, uid, revision)
+        study = cases.study_as_seen(session, uid, revision, failure_seen=failure_seen)
         offered = offered_fields(me, session, study, blind=blinding.is_hidden(session, me.name, study))
-        grades.stage_of(
-            session, study, me.config, me.name, version
-        )  # a stale form is told so, not that it is incomplete
-    eyes = grade_form.read(form, offered, me.service.protocol, has_result=bool(revision))
-    submission = grades.Submission(uid, revision, version, eyes, grade_form.comment(form))
+        # A stale form is told so, not that it is incomplete.
+        grades.stage_of(session, study, me.config, me.name, version)
+    eyes = grade_form.read(form, offered, me.service.protocol)
+    submission = grades.Submission(uid, revision, version, eyes, grade_form.comment(form), failure_seen)
     signed = grades.sign(me.ledger, me.config, me.name, submission)
     return me.go_to(link("/study", uid=uid) if signed.stage == AMENDMENT else following(me, queue, uid))
 

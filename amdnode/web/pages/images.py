@@ -1,5 +1,6 @@
 """What the viewer fetches. An image is named by its study, the revision that shows it, and its own UID."""
 
+from base64 import b64decode
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from amdnode.domain.results import EyeResult, ImageResult
+from amdnode.domain.visits import Visit
 from amdnode.node.ledger.schema.review import Event
 from amdnode.node.ledger.schema.studies import Revision, Study
 from amdnode.node.review import blinding, cases
@@ -52,7 +54,7 @@ def _shown(me: Grader, uid: str, revision: Number, image: str) -> Shown:
         names = {one.uid: one.file for one in study.instances}
         files = tuple(me.ledger.data_dir / name for one in found.sop_instance_uids if (name := names.get(one)))
         if len(files) < len(found.sop_instance_uids) or not all(path.exists() for path in files):
-            raise cases.NotFound("This image is no longer on the node. Read it in the PACS, or pull the study again.")
+            raise cases.NotFound("This image is no longer on the node. Read it in the PACS, or send the study again.")
         if _was_replaced(session, study, edition, found):
             raise cases.NotFound("This image was sent again after this revision. Only its new analysis can show it.")
         segs = tuple(me.ledger.data_dir / one.file for one in edition.results if one.file and one.modality == "SEG")
@@ -84,6 +86,20 @@ def picture(shown: Image, frame: Number = 0) -> Response:
     shown.require_frame(frame)
     content, media_type = shown.stack.picture(frame)
     return Response(content, media_type=media_type)
+
+
+@router.get("/kept/picture")
+def kept_picture(me: Grader, uid: str, record: Number, side: str) -> Response:
+    """The key B-scan that the ledger keeps of a visit whose files are purged."""
+    with me.ledger.reading() as session:
+        study = cases.study_named(session, uid)
+        if blinding.is_hidden(session, me.name, study):
+            raise HTTPException(403, "This study is being graded blind.")
+        records = Visit.model_validate(study.visit).records[record:] if study.visit else ()
+    if not records or not records[0].bscan or (records[0].laterality or "") != side:
+        raise cases.NotFound("The node no longer keeps this picture. Open the study again.")
+    me.auditor.note_once("fetched an image", me.name, uid, "the key B-scan")
+    return Response(b64decode(records[0].bscan), media_type="image/jpeg")
 
 
 @router.get("/outlines")

@@ -46,7 +46,6 @@ def status(me: Person) -> Response:
             studies={study.uid: study for study in session.scalars(named)},
             declined=declined,
             turned_away=rejections.latest(session, ROWS_A_PAGE),
-            dirty={},
             addresses={one.key: _address(one) for one in me.config.recipients},
             host="any address of this machine" if host in ("0.0.0.0", "::") else host,
             on_loopback=is_loopback(host),
@@ -113,7 +112,7 @@ def _declined(session: Session) -> list[tuple[str, str | None, int]]:
     query = select(Study.uid, StoredInstance.declined, func.count()).join(Study.instances)
     query = query.where(StoredInstance.declined.is_not(None), StoredInstance.id > newest - _LATEST_OBJECTS)
     query = query.group_by(Study.uid, StoredInstance.declined).order_by(func.max(StoredInstance.id).desc())
-    return list(session.execute(query.limit(overview.LISTED)).tuples())
+    return list(session.execute(query.limit(overview.LISTED)))
 
 
 def _outcome(instance: StoredInstance) -> str:

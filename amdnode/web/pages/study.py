@@ -1,6 +1,5 @@
 """The reading station: a study's images, its result, the patient's history, and the form to sign."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
@@ -8,15 +7,13 @@ from fastapi.responses import RedirectResponse
 from pydicom import dcmread
 from sqlalchemy.orm import Session
 
-from amdnode.domain.images import EYE_NAMES
-from amdnode.domain.referral import Referral
 from amdnode.domain.visits import Visit
 from amdnode.node.ledger.schema.review import AMENDMENT, FIRST
 from amdnode.node.ledger.schema.studies import Revision, Study
 from amdnode.node.review import blinding, cases, clinical, grades, search, worklist
 from amdnode.node.review.queues import Queue
 from amdnode.report.wording import describe
-from amdnode.web import grade_form, trends
+from amdnode.web import gallery, grade_form, trends
 from amdnode.web.caller import Caller, Grader, GraderOrOperator
 from amdnode.web.inputs import Number
 from amdnode.web.rendering import link
@@ -40,6 +37,7 @@ def study_page(me: GraderOrOperator, uid: str, revision: Number | None = None, q
             study=study,
             shown=shown,
             latest=latest,
+            state=_state(session, study),
             listing=worklist.listing_revision(study),
             reasons=worklist.reasons(study),
             blind=blind,
@@ -60,8 +58,7 @@ def study_page(me: GraderOrOperator, uid: str, revision: Number | None = None, q
 def state(me: Grader, uid: str) -> dict[str, Any]:
     """An open page asks this, to tell its reader when it is out of date."""
     with me.ledger.reading() as session:
-        study = cases.study_named(session, uid)
-        return {"revision": cases.latest_revision(session, study), "version": len(cases.versions(session, study))}
+        return _state(session, cases.study_named(session, uid))
 
 
 @router.get("/page.pdf")
@@ -84,7 +81,18 @@ def offered_fields(me: Caller, session: Session, study: Study, *, blind: bool) -
     stage = cases.stage_for(standing, me.name, me.config.console.graders)
     start = grades.eyes_of(standing[-1]) if standing and stage in (FIRST, AMENDMENT) else ()
     result = study.revisions[-1].summary if study.revisions else None
-    return grade_form.fields(result, me.service.protocol, start, blind=blind or bool(standing and not start))
+    return grade_form.fields(
+        result, me.service.protocol, start, blind=blind or bool(standing and not start), set_aside=study.set_aside
+    )
+
+
+def _state(session: Session, study: Study) -> dict[str, int]:
+    return {
+        "revision": cases.latest_revision(session, study),
+        "version": len(cases.versions(session, study)),
+        "awaits_images": grades.awaits_images(study),
+        "set_aside": study.set_aside,
+    }
 
 
 def _grading(me: Caller, session: Session, study: Study, *, blind: bool, is_latest: bool) -> dict[str, Any]:
@@ -108,9 +116,8 @@ def _grading(me: Caller, session: Session, study: Study, *, blind: bool, is_late
 
 def _shows_why_listed(study: Study) -> bool:
     result = study.revisions[-1].summary
-    return study.listed in (None, worklist.QUALITY, result.referral) and any(
-        eye.referral == result.referral for eye in result.eyes
-    )
+    is_an_eyes = any(eye.referral == result.referral for eye in result.eyes)
+    return is_an_eyes and not study.set_aside and study.listed in (None, worklist.QUALITY, result.referral)
 
 
 def _history(me: Caller, session: Session, study: Study, shown: Revision | None) -> dict[str, Any]:
@@ -119,47 +126,16 @@ def _history(me: Caller, session: Session, study: Study, shown: Revision | None)
     measured = [
         Visit.model_validate(row.study.visit) for row in visits if row.study.visit and row.study.id not in hidden
     ]
-    place = [row.study for row in visits].index(study)
     return {
         "facts": {side: facts.get(side, clinical.EyeFacts()) for side in clinical.SIDES},
         "entry": clinical.latest_entry(session, study),
         "visits": visits,
         "hidden": hidden,
         "charts": trends.charts(measured, study.uid, {side: one.injections for side, one in facts.items()}),
-        "images": [
-            image | {"current": number == place, "earlier": number < place}
-            for number, row in enumerate(visits)
-            if (revision := shown if number == place else _viewable(row.study))
-            for image in _images(revision, blind=row.study.id in hidden)
-        ],
+        "images": gallery.images([row.study for row in visits], study, shown, hidden),
     }
 
 
 def _page_file(revision: Revision) -> str | None:
     """The signed page, once there is one."""
     return next((one.file for one in reversed(revision.results) if one.modality == "DOC"), None)
-
-
-def _viewable(study: Study) -> Revision | None:
-    return study.revisions[-1] if study.on_disk and study.revisions else None
-
-
-def _images(revision: Revision, *, blind: bool) -> Iterator[dict[str, Any]]:
-    """What a pane can show of one visit. The page opens on the images of the highest rank."""
-    for eye in revision.summary.eyes:
-        for number, image in enumerate(eye.images, 1):
-            name = "OCT" if image.kind == "OCT" else "Photograph"
-            finding = 0 if blind else Referral.named(image.referral)
-            yield {
-                "study": revision.study.uid,
-                "revision": revision.number,
-                "image": image.sop_instance_uids[0],
-                "date": revision.study.date or "no date",
-                "side": eye.laterality,
-                "eye": EYE_NAMES[eye.laterality].capitalize(),
-                "kind": image.kind,
-                "label": f"{name}, {number} of {len(eye.images)}" if len(eye.images) > 1 else name,
-                "rank": 8 * (image.quality != "unusable" or finding == Referral.URGENT)
-                + 2 * finding
-                + bool(image.fovea and image.fovea.seen),
-            }

@@ -57,8 +57,10 @@ def next_case(me: Grader, queue: Queue = "referrals", after: str | None = None) 
 
 
 @router.post("/acknowledge")
-def acknowledge(me: Grader, uid: str, revision: Number | None = None, queue: Queue = "referrals") -> Response:
-    worklist.acknowledge(me.ledger, uid, me.name, revision)
+def acknowledge(
+    me: Grader, uid: str, revision: Number | None = None, failure_seen: bool = True, queue: Queue = "referrals"
+) -> Response:
+    worklist.acknowledge(me.ledger, uid, me.name, revision, failure_seen=failure_seen)
     return me.go_to(link("/list", queue=queue))
 
 

@@ -2,6 +2,7 @@
 
 const BACKGROUND = { "X-Amdnode-Background": "1" };
 const SESSION_SECONDS = 15;
+const SETTLE_MS = 700;
 const message = document.querySelector("#message");
 
 export function say(text, good = false) {
@@ -44,6 +45,14 @@ export function isCommand(event) {
   const typing = event.target.matches("textarea, input:not([type=radio], [type=checkbox], [type=range])");
   return !(typing || event.ctrlKey || event.metaKey || event.altKey);
 }
+
+/** The second half of a double click or key press must not land on the page that the first half opened. */
+export async function settle(buttons, ready) {
+  for (const button of buttons) button.disabled = true;
+  await ready;
+  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), SETTLE_MS);
+}
+settle(document.querySelectorAll("[data-settles]"));
 
 // An action is sent by script, so that a refusal leaves the form as it was filled in.
 document.addEventListener("submit", async (event) => {

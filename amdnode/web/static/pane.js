@@ -27,14 +27,14 @@ export class Pane {
 
   /** Whatever is on screen goes first, so that no picture ever stands under another's label. */
   async open(image) {
-    const query = new URLSearchParams({ uid: image.study, revision: image.revision, image: image.image });
+    const query = new URLSearchParams(image.query);
     const view = (this.view = { query, frames: new Map(), zoom: null, lesion: -1 });
     this.image = image;
     this.figure.classList.toggle("earlier", !image.current);
     this.showControls(null);
     this.present(null, "");
     try {
-      view.about = await (await ask(`/image?${query}`)).json();
+      view.about = image.kept ? await loadKept(view) : await (await ask(`/image?${query}`)).json();
     } catch (error) {
       if (view === this.view) this.present(null, error.message);
       return;
@@ -219,6 +219,13 @@ export class Pane {
       else this.zoomBy(Math.exp(-event.deltaY / 400), place(event));
     });
   }
+}
+
+/** The small picture that is kept of a purged visit has its outlines drawn in, and nothing else to describe. */
+async function loadKept({ query, frames }) {
+  const picture = await createImageBitmap(await (await ask(`/kept/picture?${query}`)).blob());
+  frames.set(0, { number: 0, picture, outlines: {}, problem: "" });
+  return { columns: picture.width, rows: picture.height, stretch: 1, frames: [""], start: 0, segments: [], decisive: [] };
 }
 
 /** Outlines that fail to load must never pass for an image with no lesions. */

@@ -1,29 +1,27 @@
 // The study page: its viewer, the form to sign, and a warning when the study changes meanwhile.
 
-import { every, isCommand, poll, say } from "./console.js";
+import { every, isCommand, poll, say, settle } from "./console.js";
 import { Viewer } from "./viewer.js";
 
 const REFERRALS = ["none", "routine", "review", "urgent"];
-// The second half of a double click or key press must not land on the case that the first half opened.
-const SETTLE_MS = 700;
 
 const aside = document.querySelector("aside");
 const form = document.querySelector("#sign");
 const panes = document.querySelector(".panes");
 const viewer = panes && new Viewer(panes);
-const buttons = document.querySelectorAll(".actions button");
+const clinical = document.querySelector("#clinical");
 
-for (const button of buttons) button.disabled = true;
-Promise.resolve(viewer?.opened).then(() =>
-  setTimeout(() => {
-    for (const button of buttons) button.disabled = false;
-  }, SETTLE_MS),
-);
+settle(document.querySelectorAll(".actions button"), viewer?.opened);
+clinical?.addEventListener("toggle", () => {
+  if (!clinical.open) return;
+  clinical.scrollIntoView();
+  clinical.querySelector("input").focus();
+});
 document.querySelector(".timeline [aria-current]")?.scrollIntoView({ inline: "center" });
 
 every(3, async () => {
-  const { revision, version } = await (await poll(aside.dataset.state)).json();
-  document.querySelector("#stale").hidden = revision === Number(aside.dataset.revision) && version === Number(aside.dataset.version);
+  const now = await (await poll(aside.dataset.poll)).json();
+  document.querySelector("#stale").hidden = Object.entries(JSON.parse(aside.dataset.state)).every(([key, value]) => now[key] === value);
 });
 
 /** The referral follows the grades. One that the grades never explained, such as another abnormality's, stays. */
@@ -34,6 +32,9 @@ function followGrades(eye) {
   eye.addEventListener("change", ({ target }) => {
     if (target.closest(".referral")) floor = REFERRALS.indexOf(target.value) > implied() ? REFERRALS.indexOf(target.value) : 0;
     else eye.querySelector(`.referral [value=${REFERRALS[Math.max(implied(), floor)]}]`).checked = true;
+  });
+  eye.querySelector(".normal")?.addEventListener("click", () => {
+    for (const scale of eye.querySelectorAll("[data-required]:not(:has(:checked))")) scale.querySelector("input").click();
   });
 }
 
@@ -63,6 +64,7 @@ if (form) {
     if (!isCommand(event) || event.repeat) return;
     const key = event.key.toLowerCase();
     if (key === "a" || key === "s") sign(key === "a");
+    if (key === "0") event.target.closest(".eye")?.querySelector(".normal")?.click();
     const scale = { 1: "R", 2: "L" }[key] && document.querySelector(`.eye[data-side=${key === "1" ? "R" : "L"}] .scale`);
     (scale?.querySelector(":checked") ?? scale?.querySelector("input"))?.focus();
   });

@@ -13,6 +13,8 @@ export class Viewer {
     this.settings = { overlays: true, grid: false, redFree: false, contrast: 1, brightness: 1 };
     this.panes = [...holder.children].map((figure) => this.makePane(figure));
     document.querySelector(".toolbar").addEventListener("click", (event) => this.press(event.target.closest("button")));
+    this.strip = [...document.querySelectorAll(".strip button")];
+    for (const [place, button] of this.strip.entries()) button.addEventListener("click", () => this.choose(this.current[place]));
     document.addEventListener("keydown", (event) => isCommand(event) && this.obey(event));
     /** Settles when the first images are on screen, or have failed. */
     this.opened = this.showStudy();
@@ -48,7 +50,26 @@ export class Viewer {
   show(pane, image) {
     pane.figure.hidden = false;
     pane.part("select").selectedIndex = this.images.indexOf(image);
-    return pane.open(image);
+    const opening = pane.open(image);
+    this.markStrip();
+    return opening;
+  }
+
+  /** In the pane that has the same eye, unless it is on screen already. */
+  choose(image) {
+    const visible = [this.active, this.other].filter((pane) => !pane.figure.hidden);
+    const showing = visible.find((pane) => pane.image === image);
+    this.activate(showing ?? visible.find((pane) => pane.image.current && pane.image.side === image.side) ?? this.active);
+    if (!showing) this.show(this.active, image);
+  }
+
+  /** Which of this visit's images are on screen, and which have not been yet. */
+  markStrip() {
+    for (const [place, button] of this.strip.entries()) {
+      const shown = this.panes.some((pane) => !pane.figure.hidden && pane.image === this.current[place]);
+      button.ariaPressed = shown;
+      if (shown) button.classList.remove("unseen");
+    }
   }
 
   activate(chosen) {
@@ -87,6 +108,7 @@ export class Viewer {
 
   enlarge(button) {
     if (this.other.image) button.ariaPressed = this.other.figure.hidden = !this.other.figure.hidden;
+    this.markStrip();
   }
 
   /** Beside the active image, the same eye at the visit before. Each press goes further back, and the last returns. */
@@ -99,7 +121,7 @@ export class Viewer {
     document.querySelector("[data-command=enlarge]").ariaPressed = false;
     if (next) this.show(this.other, next);
     else if (earlier.length) this.showStudy();
-    else say("The node holds no earlier image of this eye and kind.");
+    else say("The node holds no earlier image of this eye and kind. To compare a purged one, send its study again.");
   }
 
   turn(by) {
@@ -111,6 +133,7 @@ export class Viewer {
     if (!this.other.image) return;
     [this.active.figure.hidden, this.other.figure.hidden] = [this.other.figure.hidden, false];
     this.activate(this.other);
+    this.markStrip();
   }
 
   obey(event) {

@@ -43,7 +43,7 @@ class Case(Table):
     acknowledged: Mapped[str | None]  # the priority that it was taken off the list with
 
 
-class Grade(Table):
+class GivenGrade(Table):
     """One version of a person's grade. None is ever changed or removed; a later version takes its place."""
 
     __tablename__ = "grades"
