@@ -38,7 +38,7 @@ class GradingBench(Bench):
     def add(self, study, referral, **attributes):
         """A new study, or a new revision of one."""
         self.referral = referral
-        self.receive(study, f"{study}.1", pixels=f"{self.now}", **attributes)
+        self.receive(study, f"{study}.1", pixels=f"{self.now}", Modality="OPT", **attributes)
         self.work()
 
     def add_failing(self, study):

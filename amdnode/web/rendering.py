@@ -19,7 +19,7 @@ _ROWS_A_CHUNK = 500
 
 
 def render(request: Request, template: str, status: int = 200, **content: Any) -> Response:
-    common = {"config": request.app.state.service.config, "path": request.url.path, "me": None, "troubles": []}
+    common = {"config": request.app.state.service.config, "path": request.url.path, "me": None, "troubles": ()}
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(common | content), status)
 
 

@@ -34,7 +34,8 @@ def charts(visits: Iterable[Visit], study_uid: str, injections: Mapping[Laterali
     for visit in visits:
         for record in visit.records:
             for measure in record.values.keys() & MEASURES.keys():
-                series[record.laterality, record.technique, measure].append((visit, record))
+                if record.laterality:  # eyes of unknown side may not be the same eye
+                    series[record.laterality, record.technique, measure].append((visit, record))
     return [
         _chart(side, measure, found, study_uid, injections.get(side, ()))
         for (side, _, measure), found in sorted(series.items(), key=lambda item: (item[0][0] != "R", item[0]))

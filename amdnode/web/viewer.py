@@ -85,7 +85,7 @@ def stack_of(files: tuple[Path, ...], segs: tuple[Path, ...], *, is_scan: bool) 
 @lru_cache(32)
 def projection(stack: Stack) -> bytes:
     """A volume seen from the front: the mean of each A-scan."""
-    means = {}
+    means: dict[tuple[Path, int], Floats] = {}
     for path in dict.fromkeys(path for path, _ in stack.frames):
         frames = decode(Instance(path, dcmread(path, stop_before_pixels=True)))
         means |= {(path, index): np.atleast_3d(frame).mean(axis=(0, 2)) for index, frame in enumerate(frames)}

@@ -50,7 +50,8 @@ def known(session: Session, study: Study) -> dict[Laterality, EyeFacts]:
     """Acuity belongs to the visit. Treatment holds from the visit at which it was entered until it is changed."""
     if not study.visit:
         return {}
-    visit, found = Visit.model_validate(study.visit), {}
+    visit = Visit.model_validate(study.visit)
+    found: dict[Laterality, EyeFacts] = {}
     query = select(ClinicalEntry, Study.visit).join(Study).where(Study.patient_id == study.patient_id)
     entries = [
         (Visit.model_validate(other).taken, entry.id, entry)

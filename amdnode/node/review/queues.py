@@ -84,7 +84,7 @@ class Queues:
             for priority in worklist.ORDER
         }
 
-    def _ordered(self, name: Queue, priority: str) -> Select[tuple[int]]:
+    def _ordered(self, name: Queue, priority: str) -> Select[int]:
         return select(Study.id).where(*self._members(name, priority)).order_by(Study.listed_at, Study.id)
 
     def _members(self, name: Queue, priority: str) -> list[ColumnElement[bool]]:
@@ -97,6 +97,7 @@ class Queues:
         if len(self.graders) > 2:
             disputed &= Study.id.not_in(own)
         is_sample = priority == worklist.QUALITY
+        member: ColumnElement[bool]
         if name == "blind":
             member = second | Study.id.not_in(begun) if is_sample else second
         elif name == "arbitration":

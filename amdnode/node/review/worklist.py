@@ -81,10 +81,10 @@ def acknowledge(
     The revision may be left out only while there can be no doubt which one that was.
     """
     with ledger.writing() as session:
-        if revision is None and (revision := cases.latest_revision(session, cases.study_named(session, study_uid))) > 1:
-            raise cases.Conflict(
-                f"This study is at revision {revision}. Look at that one, and name it with --revision."
-            )
+        if revision is None:
+            revision = cases.latest_revision(session, cases.study_named(session, study_uid))
+            if revision > 1:
+                raise cases.Conflict(f"This study is at revision {revision}. Look at it, and name it with --revision.")
         study = cases.study_as_seen(session, study_uid, revision, failure_seen=failure_seen)
         if not study.listed:
             raise cases.Conflict("This study is not on the grader's list. Someone else may have dealt with it.")
