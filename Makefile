@@ -18,7 +18,7 @@ lint: .venv/.dev
 # The viewer that tests open the results in.
 .cache/ohif:
 	mkdir -p $@.part
-	cd $@.part && npm pack --silent @ohif/app@3.12.10 && tar -xzf *.tgz --strip-components 1 && rm *.tgz
+	cd $@.part && npm pack --silent @ohif/app@3.14.1 && tar -xzf *.tgz --strip-components 1 && rm *.tgz
 	mv $@.part $@
 
 # The demo needs no torch, so it does not wait for it.

@@ -193,12 +193,12 @@ def with_atrophy(pixels, rng, tint=(0.14, 0.32, 0.3)):
     return np.clip(pixels * (1 + share * tint), 0, 255).astype(np.uint8), patch > 0
 
 
-def reading(kind=Kind.PHOTOGRAPH, side="R", present=(), unsure=(), lacking=(), chances=None, **changes):
-    """`lacking` are signs that the bundle does not have, and `chances` probabilities other than the usual."""
+def reading(kind=Kind.PHOTOGRAPH, side="R", present=(), unsure=(), lacking=(), probabilities=None, **changes):
+    """`lacking` are signs that the bundle does not have, and `probabilities` those other than the usual."""
     calls = dict.fromkeys(SIGNS[kind], Call.ABSENT) | dict.fromkeys(unsure, Call.UNSURE)
     calls |= dict.fromkeys(present, Call.PRESENT)
     scores = {
-        sign: Score((chances or {}).get(sign, PROBABILITIES[call]), call)
+        sign: Score((probabilities or {}).get(sign, PROBABILITIES[call]), call)
         for sign, call in calls.items()
         if sign not in lacking
     }

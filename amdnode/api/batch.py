@@ -14,7 +14,7 @@ from amdnode.domain import cameras
 from amdnode.domain.images import Refusal
 from amdnode.domain.results import StudyResult
 from amdnode.domain.revision import USUAL_KINDS, Order, ResultKind
-from amdnode.domain.visits import Visit
+from amdnode.domain.visits import Patient, Visit
 from amdnode.ingest.inputs import Input, InputStudy, Spacing, find_inputs
 from amdnode.report.table import Row, eye_rows
 from amdnode.support.errors import UserError
@@ -77,7 +77,7 @@ class Batch:
         own_files: Iterable[Path] = (),
     ) -> None:
         self._options, self._analyse, self._skip = options, analyse, skip
-        self._visits: dict[str, list[Visit]] = defaultdict(list)
+        self._visits: dict[Patient | None, list[Visit]] = defaultdict(list)
         self._exposures: tuple[cameras.Exposure, ...] = ()
         out, own = options.out and options.out.resolve(), {path.resolve() for path in own_files}
 
@@ -98,13 +98,13 @@ class Batch:
         return reports
 
     def visits_before(self, one: Input) -> tuple[Visit, ...]:
-        return tuple(self._visits.get(one.patient_id, ()))
+        return tuple(self._visits.get(one.patient, ()))
 
     def remember(self, reports: Iterable[Report]) -> None:
         for report in reports:
             self._exposures = cameras.remember(self._exposures, report.exposures)
             if report.visit and report.visit.patient.id:
-                self._visits[report.visit.patient.id].append(report.visit)
+                self._visits[report.visit.patient].append(report.visit)
 
     def dirty_devices(self) -> list[str]:
         return cameras.dirty_devices(self._exposures)

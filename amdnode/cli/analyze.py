@@ -109,7 +109,7 @@ def _reports(batch: "Batch", journal: "Journal | None", failed: list[Path]) -> I
             if one.is_stack:
                 say(f"Took {len(one.files)} B-scans in {one.name} as one volume. If they are not, add --lines.", err)
             key = journal.key(one.files, batch.visits_before(one)) if journal else b""
-            if journal and (reports := journal.recall(key)):
+            if journal and (reports := journal.recall(key, one.patient)):
                 batch.remember(reports)
                 yield from reports
                 continue

@@ -175,8 +175,10 @@ def _scale_reasons(verdicts: dict[str, Verdict], protocol: Protocol) -> Iterator
     """A doubt sends the eye to review only if settling it could raise the eye's referral."""
     review = protocol.review_referral
     supported = max((verdict.supported for verdict in verdicts.values()), default=Referral.NONE)
-    for verdict in verdicts.values():
-        yield from verdict.unstated
+    stated = {(protocol.scales[name].sign, one.grade.referral) for name, one in verdicts.items() if one.grade}
+    for name, verdict in verdicts.items():
+        # What one scale only suspects needs no mention where another scale of that disease states it.
+        yield from (one for one in verdict.unstated if (protocol.scales[name].sign, one.referral) not in stated)
         for doubt in verdict.doubts:
             yield Reason(doubt.text, review if doubt.referral > supported else min(doubt.referral, review))
         if verdict.grounds and verdict.asks_for_review:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import TypeAlias
 
@@ -14,7 +15,9 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.misc import is_dicom
 
+from amdnode.domain.arrays import Pixels, resize
 from amdnode.domain.images import Laterality, Refusal
+from amdnode.domain.visits import Patient
 from amdnode.ingest import pictures, vendors
 from amdnode.ingest.colours import is_blank, is_grey
 from amdnode.ingest.folders import files_under
@@ -25,6 +28,8 @@ from amdnode.support.pictures import SUFFIXES
 
 Spacing: TypeAlias = tuple[float, float, float]  # in mm: between rows, between columns and between B-scans
 _LEAST_VOLUME = 3  # B-scans
+# Neighbours in 60 real volumes correlated by 0.66 or more, and different eyes' B-scans mostly by less than this.
+_LEAST_CORRELATION = 0.6
 _SIDES: dict[str, Laterality] = {"right": "R", "od": "R", "left": "L", "os": "L"}
 _NUMBER = re.compile(r"\d+")
 
@@ -49,7 +54,7 @@ class Input:
     name: Path
     files: Sequence[Path]  # all on the disk that its result depends on
     open: Callable[[], list[InputStudy]]  # may raise a Refusal
-    patient_id: str = ""
+    patient: Patient | None = None  # only DICOM names one
     is_stack: bool = False  # several pictures that were taken for one volume
 
 
@@ -82,7 +87,8 @@ def find_inputs(
     others = [Input(file, [file, *_pictures_of(file)], partial(_open_export, file)) for file in exports]
     exported = {file for one in others for file in one.files}
     images = [file for file in images if file not in exported]
-    for volume in [] if lines else _volumes([file for file in images if file not in named]):
+    spaced = bool(spacing_mm and spacing_mm[2])
+    for volume in [] if lines else _volumes([file for file in images if file not in named], spaced=spaced):
         others.append(Input(volume[0].parent, volume, partial(_open_volume, volume, spacing_mm), is_stack=True))
     stacked = {file for one in others for file in one.files}
     others += [Input(file, [file], partial(_open_picture, file, spacing_mm)) for file in images if file not in stacked]
@@ -95,7 +101,7 @@ class _DicomStudies:
     def __init__(self, skip: Callable[[Path, str], None]) -> None:
         self._skip = skip
         self._files: dict[str, list[tuple[str, Path, Source]]] = defaultdict(list)
-        self._subjects: dict[str, tuple[tuple[bool, bool], datetime, str]] = {}
+        self._subjects: dict[str, tuple[tuple[bool, bool], datetime, Patient]] = {}
 
     def add(self, name: Path, dataset: Dataset | None = None) -> None:
         try:
@@ -111,7 +117,7 @@ class _DicomStudies:
         uid, rank = instance.study_uid, subject_rank(instance)
         self._files[uid].append((instance.uid, name, name if dataset is None else instance))
         if uid not in self._subjects or rank >= self._subjects[uid][0]:
-            self._subjects[uid] = rank, instance.taken or datetime.min, instance.identity.id
+            self._subjects[uid] = rank, instance.taken or datetime.min, instance.identity
 
     def inputs(self) -> list[Input]:
         found = []
@@ -137,14 +143,19 @@ def _pictures_of(export: Path) -> list[Path]:
     return [export.parent / PureWindowsPath(address).name for address in addresses]
 
 
-def _volumes(files: Sequence[Path]) -> Iterator[list[Path]]:
-    """Grey pictures of one size, in one folder, whose names differ in one number: in the order of that number."""
+def _volumes(files: Sequence[Path], *, spaced: bool) -> Iterator[list[Path]]:
+    """Grey pictures of one size, in one folder, whose names differ in one number: in the order of that number.
+
+    They must look like one eye's, unless the user has stated the distance between them.
+    """
     alike: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     for file in files:
         alike[file.parent, _NUMBER.sub("0", file.name)].append(file)
     for group in alike.values():
-        if len(group) >= _LEAST_VOLUME and _frame_numbers(group) and _are_bscans(group):
-            yield [file for _, file in sorted(zip(_frame_numbers(group), group, strict=True))]
+        if len(group) >= _LEAST_VOLUME and (numbers := _frame_numbers(group)):
+            ordered = [file for _, file in sorted(zip(numbers, group, strict=True))]
+            if (previews := _bscan_previews(ordered)) and (spaced or not _are_of_different_eyes(previews)):
+                yield ordered
 
 
 def _frame_numbers(files: Sequence[Path]) -> Sequence[int]:
@@ -153,15 +164,27 @@ def _frame_numbers(files: Sequence[Path]) -> Sequence[int]:
     return varying[0] if len(varying) == 1 and len(set(varying[0])) == len(files) else ()
 
 
-def _are_bscans(files: Sequence[Path]) -> bool:
-    """A damaged file stays in its volume, which is then declined: without it, the volume could look healthy."""
-    shapes = set()
+def _bscan_previews(files: Sequence[Path]) -> list[Pixels]:
+    """Empty unless all are single grey pictures of one size.
+
+    A damaged file stays in its volume, which is then declined: without it, the volume could look healthy.
+    """
+    shapes, previews = set(), []
     for file in files:
         with suppress(Refusal):
             if not is_grey(pixels := pictures.preview(file)) or pictures.page_count(file) > 1:
-                return False
+                return []
             shapes.add(pixels.shape)
-    return len(shapes) == 1
+            previews.append(resize(pixels[..., 1], 64, 32))
+    return previews if len(shapes) == 1 else []
+
+
+def _are_of_different_eyes(bscans: Sequence[Pixels]) -> bool:
+    """By the median correlation of neighbours, each pair at the shift in depth that fits it best."""
+    centred = [bscan - bscan.mean() for bscan in bscans if np.ptp(bscan)]
+    spectra = [np.fft.rfft(bscan / np.linalg.norm(bscan), axis=0) for bscan in centred]
+    correlations = [np.fft.irfft((one * other.conj()).sum(axis=1)).max() for one, other in pairwise(spectra)]
+    return bool(correlations and np.median(correlations) < _LEAST_CORRELATION)
 
 
 def _open_export(file: Path) -> list[InputStudy]:

@@ -113,9 +113,9 @@ def _bscan(frame: Pixels, analysis: Analysis, index: int) -> Pixels:
 
 
 def _mark_fovea(picture: Pixels, column: int) -> None:
-    white = (255, 255, 255)
-    cv2.arrowedLine(picture, (column, 18), (column, 40), white, 2, cv2.LINE_AA, tipLength=0.35)
-    cv2.putText(picture, "fovea", (column - 20, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, white, 1, cv2.LINE_AA)
+    """With a dark rim, since some scanners fill the top of a tilted scan with white."""
+    for colour, thickness in (((0, 0, 0), 5), ((255, 255, 255), 2)):
+        cv2.arrowedLine(picture, (column, 10), (column, 36), colour, thickness, cv2.LINE_AA, tipLength=0.35)
 
 
 def _placement(raster: Raster, width_mm: float, localizer: Localizer | None) -> tuple[Pixels, Floats]:

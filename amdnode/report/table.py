@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from amdnode.domain.lesions import LESIONS, PHOTOGRAPH_LESIONS
+from amdnode.domain.lesions import LESIONS, PHOTOGRAPH_LESIONS, Lesion
 from amdnode.domain.results import EyeResult, ImageResult, QualityName, StudyResult
 from amdnode.domain.visits import MEASURES
 
@@ -69,7 +69,7 @@ def _eye(eye: EyeResult) -> Row:
         row["referable_score"] = eye.retinopathy.referable_score
     for images in (photographs, scans):
         if usable := [image for image in images if image.quality != "unusable"]:
-            row |= _measurements(max(usable, key=_worth))
+            row |= _measurements(max(usable, key=_worth), eye)
     return row
 
 
@@ -82,17 +82,24 @@ def _worth(image: ImageResult) -> tuple[bool, int, int]:
     )
 
 
-def _measurements(image: ImageResult) -> Row:
+def _measurements(image: ImageResult, eye: EyeResult) -> Row:
     lesions, measures = _LESION_MEASURES[image.kind]
     found = {finding.lesion: finding for finding in image.findings}
     row: Row = {f"thickness_{name}_um": sector.thickness_um for name, sector in (image.etdrs or {}).items()}
     row |= image.values
-    for lesion in lesions:
+    for lesion in (lesion for lesion in lesions if lesion.name in found or _was_looked_for(lesion, image, eye)):
         for measure in measures:
             absent = 0 if image.kind == "photograph" or image.etdrs or measure == "bscan_count" else None
             value = getattr(found[lesion.name], measure) if lesion.name in found else absent
             row[_lesion_column(image.kind, lesion.name, measure)] = value
     return row
+
+
+def _was_looked_for(lesion: Lesion, image: ImageResult, eye: EyeResult) -> bool:
+    """On a photograph, a disease that has no grade has its lesions outlined only as suspicious areas."""
+    if image.kind == "photograph":
+        return image.grades.get(lesion.sign or "") is not None
+    return lesion.label.lower() not in eye.not_assessed
 
 
 def _lesion_column(kind: str, lesion: str, measure: str) -> str:

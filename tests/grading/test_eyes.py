@@ -167,7 +167,7 @@ def test_what_a_declined_image_means_for_its_eye(bearing, kind, side, referrals)
     [
         (reading(unsure=["retinopathy"]), "none R0 M0", "none"),
         (reading(unsure=["retinopathy"], spots=spots("suspicious", 300, 0.2, 30)), "none R0 M0", "none"),
-        (reading(present=["retinopathy"], chances={"retinopathy": 0.21}, spots=BLEEDING), "none R0 M0", "none"),
+        (reading(present=["retinopathy"], probabilities={"retinopathy": 0.21}, spots=BLEEDING), "none R0 M0", "none"),
         (reading(unsure=["retinopathy"], contradicted={"retinopathy"}), "none ? M0", "review"),
         (reading(unsure=DR), "none R0 M0", "review"),
         (reading(present=DR, unsure=["severe"]), "none R1 M0", "routine"),
@@ -177,10 +177,10 @@ def test_what_a_declined_image_means_for_its_eye(bearing, kind, side, referrals)
         (reading(unsure=DR, spots=spots("suspicious", 300, 0.1, 5)), "none R0 ?", "review"),
         (reading(OCT, unsure=["amd"], spots=spots("drusen", 100)), "none absent", "none"),
         (reading(OCT, unsure=["amd"], spots=spots("drusen", 200)), "? absent", "review"),
-        (reading(unsure=["proliferative"], chances={"proliferative": 0.3}), "none ? M0", "urgent"),
-        (reading(unsure=["proliferative"], chances={"proliferative": 0.3}, **BLURRED), "? ? ?", "review"),
-        (reading(present=["neovascular"], chances={"neovascular": 0.14}), "? R0 M0", "urgent"),
-        (reading(OCT, unsure=["neovascular"], chances={"neovascular": 0.3}), "? ?", "review"),
+        (reading(unsure=["proliferative"], probabilities={"proliferative": 0.3}), "none ? M0", "urgent"),
+        (reading(unsure=["proliferative"], probabilities={"proliferative": 0.3}, **BLURRED), "? ? ?", "review"),
+        (reading(present=["neovascular"], probabilities={"neovascular": 0.14}), "? R0 M0", "urgent"),
+        (reading(OCT, unsure=["neovascular"], probabilities={"neovascular": 0.3}), "? ?", "review"),
         (reading(present=["atrophy"]), "late R0 M0", "routine"),
         (reading(OCT, unsure=["atrophy"]), "? absent", "review"),
         (reading(OCT, fluid=Call.UNSURE), "none ?", "review"),
@@ -240,9 +240,16 @@ def test_over_twenty_red_lesions_in_a_quadrant_about_the_disc_are_r2(above, belo
 
 def test_a_doubt_of_one_model_is_not_outvoted_by_a_higher_score_of_another():
     shared = {"present": ["amd"], "spots": spots("drusen", 200)}
-    photograph = reading(unsure=["neovascular"], chances={"neovascular": 0.05}, **shared)
-    eye = graded(photograph, reading(OCT, chances={"neovascular": 0.2}, **shared))
+    photograph = reading(unsure=["neovascular"], probabilities={"neovascular": 0.05}, **shared)
+    eye = graded(photograph, reading(OCT, probabilities={"neovascular": 0.2}, **shared))
     assert (eye.amd_form, eye.referral) == (None, Referral.REVIEW)
+
+
+def test_what_the_scan_shows_is_not_also_called_suspected_on_the_photograph():
+    photograph = reading(unsure=["amd", "neovascular"], probabilities={"neovascular": 0.3})
+    assert "neovascular AMD is strongly suspected" in graded(photograph).concerns
+    eye = graded(photograph, reading(OCT, present=["amd", "neovascular"]))
+    assert (eye.referral, eye.concerns) == (Referral.URGENT, ())
 
 
 def test_a_site_can_require_both_eyes():

@@ -6,6 +6,7 @@ from PIL import Image
 
 from amdnode.ingest.inputs import find_inputs
 from testkit import factory
+from testkit.tools import shared
 
 SPACING = (0.004, 0.02, 0.25)
 
@@ -50,6 +51,19 @@ def test_numbered_bscans_are_one_volume_in_the_order_of_their_numbers_with_their
 def test_bscans_of_several_eyes_are_not_stacked(tmp_path):
     bscans(tmp_path, ["7-1.png", "7-2.png", "8-3.png"])
     assert [len(line.frames) for line in read(tmp_path)] == [1] * 3
+
+
+def test_numbered_bscans_that_look_like_different_eyes_are_a_volume_only_if_their_spacing_is_given(tmp_path):
+    for number, file in enumerate(sorted(shared("data/images/kermany").iterdir())[::20]):
+        Image.open(file).resize((512, 496)).save(tmp_path / f"patient {number}.bmp")
+    assert {len(line.frames) for line in read(tmp_path)} == {1}
+    assert len(read(tmp_path, spacing_mm=SPACING)) == 1
+
+
+def test_a_sparse_volume_of_an_eye_that_moved_is_still_a_volume(tmp_path):
+    for number, file in enumerate(sorted(shared("data/images/bonn").iterdir())[::8]):
+        Image.fromarray(np.roll(Image.open(file), number % 2 * 50, axis=0)).save(tmp_path / f"{number}.bmp")
+    assert len(read(tmp_path)) == 1
 
 
 def test_a_volume_is_not_graded_without_its_damaged_bscan(tmp_path):

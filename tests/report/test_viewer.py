@@ -14,12 +14,18 @@ from PIL import Image
 
 from amdnode import pipeline
 from amdnode.demo import phantom
+from amdnode.domain.referral import Referral
+from amdnode.domain.revision import Predecessor
+from amdnode.grading.files import shipped_protocol
+from amdnode.report.signed import build_signed
 from testkit import factory
 from testkit.peers import Orthanc, browser, http
 from testkit.tools import ROOT, wait_for
 
 BOX = """[...document.querySelectorAll('.cornerstone-canvas')]
     .map((canvas) => canvas.getBoundingClientRect().toJSON()).find((box) => box.height > 400)"""
+RENDERED = """window.services?.cornerstoneViewportService.getViewportIds()
+    .some((id) => services.cornerstoneViewportService.getCornerstoneViewport(id)?.viewportStatus === 'rendered')"""
 OHIF = ROOT / ".cache/ohif/dist"
 SOURCE = {
     "name": "pacs",
@@ -75,32 +81,33 @@ class Site(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def show(tmp_path_factory, models):
-    """Analyses an image, stores it with its results, and opens its study."""
+def show(tmp_path_factory):
+    """Stores an image with its results, and opens its study."""
     if not OHIF.exists():
         pytest.skip("OHIF is not there; `make .cache/ohif` fetches it")
-    folder = tmp_path_factory.mktemp("ohif")
     with (
-        closing(Orthanc(folder, web=True)) as orthanc,
+        closing(Orthanc(tmp_path_factory.mktemp("ohif"), web=True)) as orthanc,
         ThreadingHTTPServer(("127.0.0.1", 0), partial(Site, orthanc)) as site,
         browser() as chromium,
     ):
         threading.Thread(target=site.serve_forever, daemon=True).start()
+        page = chromium.new_page(viewport={"width": 1200, "height": 760}, service_workers="block")
+        page.set_default_timeout(120_000)
+        page.add_init_script("localStorage.setItem('shownTours', JSON.stringify(['basicViewerTour']))")
 
-        def call(image):
-            for context in chromium.contexts:
-                context.close()
-            page = chromium.new_page(viewport={"width": 1200, "height": 760}, service_workers="block")
-            page.set_default_timeout(120_000)
-            page.add_init_script("localStorage.setItem('shownTours', JSON.stringify(['basicViewerTour']))")
-            image.PatientID = image.StudyInstanceUID  # or it would list the other tests' studies too
-            orthanc.add(image, *pipeline.analyze(factory.save(folder, image), models).objects)
+        def call(image, results):
+            orthanc.add(image, *results)
             page.goto(f"http://127.0.0.1:{site.server_port}/viewer?StudyInstanceUIDs={image.StudyInstanceUID}")
-            wait_for(lambda: screen(page).mean() > 15)
+            page.wait_for_function(RENDERED, polling=300)
             return page
 
         yield call
         site.shutdown()
+
+
+def analysed(image, folder, models):
+    image.PatientID = image.StudyInstanceUID  # or the viewer would list the other tests' studies too
+    return pipeline.analyze(factory.save(folder, image), models)
 
 
 def screen(page):
@@ -130,11 +137,16 @@ def overlay(picture):
     return (picture[..., 2] - picture[..., 0] > 50) & (picture[..., 1] - picture[..., 0] > 35) & (picture[..., 1] > 90)
 
 
-def test_the_overlay_lies_on_a_photographs_lesions_and_the_sr_opens(show):
+def test_the_overlay_lies_on_a_photographs_lesions_and_both_reports_open(show, tmp_path, models):
     spots = tuple((x, y, 13) for x in range(640, 830, 45) for y in range(520, 670, 45))
-    page = show(factory.photograph("L", factory.painted(yellow=spots)))
-    page.wait_for_timeout(500)
-    bare = screen(page)
+    image = factory.photograph("L", factory.painted(yellow=spots))
+    results = analysed(image, tmp_path, models)
+    _, report, _ = objects = list(results.objects)
+    replaced = Predecessor(1, report.SeriesInstanceUID, report.SOPInstanceUID, Referral.ROUTINE, 0)
+    signature, files = factory.signature({"amd": "late"}, "urgent", "L"), factory.save(tmp_path, image, report)
+    objects += build_signed(signature, results.summary, files, replaced, shipped_protocol(), frozenset({"sr"}))
+    page = show(image, objects)
+    bare = settled(page, 0)
     green = bare[..., 1].astype(np.uint8)
     bright = green > cv2.medianBlur(green, 31).astype(int) + 12
     open_series(page, "lesions")
@@ -142,13 +154,15 @@ def test_the_overlay_lies_on_a_photographs_lesions_and_the_sr_opens(show):
     drawn = overlay(screen(page))
     assert bright[drawn].mean() > 0.6
     assert max(bright[flipped].mean() for flipped in (drawn[::-1], drawn[:, ::-1])) < 0.3
-    open_series(page, "report")
+    open_series(page, "report, amdnode revision 1")
     page.get_by_text("At least intermediate AMD").first.wait_for()
     page.get_by_text("Not assessed").first.wait_for()
+    open_series(page, "verified report")
+    page.get_by_text("Late AMD, neovascular").first.wait_for()
 
 
 @pytest.mark.parametrize("geometry", ["full", "empty", "absent"])
-def test_the_overlay_lies_on_the_right_bscan(show, geometry):
+def test_the_overlay_lies_on_the_right_bscan(show, tmp_path, models, geometry):
     frames = phantom.synthetic_volume(5, [(-1.2, 0.25, 0.24, 26)])
     frames[3, 420:440, 400:440] = 243  # tells the B-scan with the druse from the others, whatever the viewer's order
     image = factory.scan(frames, phantom.SPACING_MM)
@@ -159,7 +173,7 @@ def test_the_overlay_lies_on_the_right_bscan(show, geometry):
         elif geometry == "absent":
             del groups.PlanePositionSequence
             image.SharedFunctionalGroupsSequence[0].pop("PlaneOrientationSequence", None)
-    page = show(image)
+    page = show(image, analysed(image, tmp_path, models).objects)
     open_series(page, "lesions")
     wait_for(lambda: page.evaluate("services.segmentationService.getSegmentations().length"))
     page.locator("canvas.cornerstone-canvas").first.click(position={"x": 5, "y": 200})
