@@ -14,7 +14,7 @@ from amdnode.dataset.keywords import ABNORMAL, CLOUDING, DISEASES, NORMAL, plain
 from amdnode.dataset.public import UNRELIABLE
 from amdnode.domain.arrays import Point
 from amdnode.domain.images import Kind
-from amdnode.domain.lesions import LESIONS
+from amdnode.domain.lesions import ATROPHY, LESIONS
 from amdnode.support.errors import UserError
 from amdnode.support.spreadsheet import read_table
 
@@ -144,7 +144,8 @@ class SiteLesion(BaseModel, frozen=True):
     @field_validator("name")
     @classmethod
     def _is_new(cls, name: str) -> str:
-        if name in (lesion.name for lesion in LESIONS):
+        # Atrophy is outlined only on OCT, so a site may teach it on photographs under the same name.
+        if name in (lesion.name for lesion in LESIONS if lesion is not ATROPHY):
             raise ValueError("amdnode has a lesion of that name")
         return name
 

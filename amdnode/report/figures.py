@@ -36,7 +36,7 @@ def shown_image(eye: EyeResult, kind: Kind) -> ImageResult | None:
 
 def legend_of(finding: FindingResult) -> tuple[str, tuple[int, int, int]]:
     """Its label and colour. Only a site's own lesions carry theirs."""
-    if lesion := next((one for one in LESIONS if one.name == finding.lesion), None):
+    if not finding.label and (lesion := next((one for one in LESIONS if one.name == finding.lesion), None)):
         return lesion.label, lesion.rgb
     return finding.label or finding.lesion, finding.rgb or (255, 255, 255)
 

@@ -12,7 +12,7 @@ from amdnode.config.file import load_config
 from amdnode.demo.pacs import free_port
 from testkit import factory
 from testkit.harness import write_config
-from testkit.tools import amdnode, run, shared
+from testkit.tools import amdnode, run
 
 
 def test_analyze_prints_a_json_line_a_study_and_survives_files_that_are_not_dicom(tmp_path):
@@ -114,16 +114,3 @@ def test_the_demo_takes_jpeg_png_and_dicom(tmp_path):
     assert len(list(tmp_path.glob("demo-results/SR-*.dcm"))) == 3
     assert "laterality was inferred" in result.stdout
     assert "this line only" in result.stdout
-
-
-def test_evaluate_meets_the_floors_on_the_real_images_at_hand():
-    datasets = [f"--dataset={name}" for name in ("kermany", "odir", "idrid-lesions")]
-    result = amdnode("evaluate", shared("data"), "--json", *datasets)
-    assert result.returncode == 0, result.stderr
-    figures = json.loads(result.stdout)["datasets"]
-    assert figures["kermany"]["wet_amd_auc"]["count"] == 50
-    assert figures["kermany"]["wet_amd_auc"]["value"] >= 0.97
-    assert figures["odir"]["amd_auc"]["value"] >= 0.90
-    assert figures["odir"]["gravely_sick_not_referred"]["value"] == 0
-    assert figures["idrid-lesions"]["disc_dice"]["value"] >= 0.93
-    assert figures["idrid-lesions"]["mean_aupr"]["value"] >= 0.5

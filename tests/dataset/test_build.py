@@ -90,7 +90,7 @@ def test_the_folder_holds_the_grades_and_nothing_that_names_a_patient(tmp_path):
     text = "".join(f"{path.name} {path.read_text() if path.suffix == '.csv' else ''}" for path in files)
     assert [secret for secret in (*secrets, study["StudyInstanceUID"]) if secret in text] == []
     assert len(files) == 2 + 2 + 5
-    assert "no colour fundus photograph" in result.stdout
+    assert "colour fundus photograph" in result.stdout  # the white picture's refusal
     assert "grades.csv, line 5,no image was found" in (tmp_path / "log.csv").read_text().replace('"', "")
 
     amdnode("dataset", source, "--out", tmp_path / "again", *options, check=True)

@@ -1,5 +1,6 @@
 """`amdnode evaluate` as a site runs it."""
 
+import csv
 import json
 
 import cv2
@@ -14,6 +15,7 @@ from amdnode.grading.files import shipped_protocol
 from amdnode.nets.bundle import copy_bundle, read_bundles, write_metadata
 from amdnode.nets.metadata import OperatingPoint
 from amdnode.support.pictures import write_png
+from amdnode.support.spreadsheet import write_csv
 from testkit import factory
 from testkit.peers import browser
 from testkit.tools import amdnode, shared
@@ -41,7 +43,7 @@ def test_an_eye_with_an_outlined_lesion_is_not_counted_as_healthy(tmp_path):
     (tmp_path / "lesions.csv").write_text("value,name,label\n20,atrophy,Atrophy")
     rows = ["image,dataset,patient,split,dr,mask,mask_values", "eye.png,a,1,test,0,mask.png,20", "eye.png,a,2,test,0"]
     (tmp_path / "photos.csv").write_text("\n".join(rows))
-    figures = json.loads(amdnode("evaluate", tmp_path, "--json").stdout)["datasets"]["a"]
+    figures = json.loads(amdnode("evaluate", tmp_path, "--json", check=True).stdout)["datasets"]["a"]
     assert (figures["healthy_referred"]["count"], figures["atrophy_sensitivity"]["value"]) == (1, 0)
 
 
@@ -145,3 +147,25 @@ def test_each_operating_point_is_measured_from_one_pass(tmp_path):
     found = json.loads(shown)["operating_points"]
     referred = {point: own["photographs"]["healthy_referred"]["value"] for point, own in found.items()}
     assert referred == {"balanced": 0, "sensitive": 1}
+
+
+def test_the_shipped_models_tell_sick_from_healthy_in_a_sample_of_real_images(tmp_path):
+    """A guard against gross faults. `benchmarks.accuracy` measures the published figures."""
+    data, steps = shared("data"), {"kermany": 2, "odir": 4, "idrid-lesions": 4}
+    for name in ("images", "masks", "layers"):
+        (tmp_path / name).symlink_to(data / name)
+    for table in ("photos.csv", "bscans.csv"):
+        with (data / table).open() as file:
+            rows = [row for row in csv.DictReader(file) if row["split"] == "test" and (data / row["image"]).exists()]
+        sample = [
+            row for name, step in steps.items() for row in [one for one in rows if one["dataset"] == name][::step]
+        ]
+        with (tmp_path / table).open("w", newline="") as file:
+            write_csv(file, list(rows[0]), sample)
+    figures = json.loads(amdnode("evaluate", tmp_path, "--json", "--no-cache", check=True).stdout)["datasets"]
+    assert figures["kermany"]["wet_amd_auc"]["count"] >= 20
+    assert figures["kermany"]["wet_amd_auc"]["value"] >= 0.97
+    assert figures["odir"]["amd_auc"]["value"] >= 0.85
+    assert figures["odir"]["gravely_sick_not_referred"]["value"] == 0
+    assert figures["idrid-lesions"]["disc_dice"]["value"] >= 0.9
+    assert figures["idrid-lesions"]["mean_aupr"]["value"] >= 0.45
