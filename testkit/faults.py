@@ -169,7 +169,7 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
             faults[event] += 1
         for one in sending:
             one.join(300)
-        status, shown = node.settle(300 + studies), identifiers_shown(node)
+        status, shown = node.settle(), identifiers_shown(node)
     pacs.close()
 
     reports, kinds = defaultdict(set), defaultdict(set)
@@ -257,7 +257,7 @@ def soak(folder, studies, batches):
     with closing(Pacs(free_port())) as pacs, closing(Node(folder, pacs.port, quiet_seconds=0.2)) as node:
         for batch in range(batches):
             node.send(*(small(f"{batch}-{number}") for number in range(studies // batches)))
-            node.settle(300 + studies)
+            node.settle()
             pacs.received.clear()
             time.sleep(1)
             rows.append((*usage(node.process.pid), *usage(*workers(node.process.pid))))

@@ -114,11 +114,15 @@ class Node:
         return overview(self.ledger, self.config)
 
     def settle(self, seconds=300):
-        def idle():
-            status = self.status()
-            return not status["waiting"] and not any(row["pending"] for row in status["destinations"]) and status
+        """Until nothing is left to do. It gives up after that long without progress."""
 
-        return wait_for(idle, seconds)
+        def left():
+            status = self.status()
+            return status["waiting"], sum(row["pending"] for row in status["destinations"])
+
+        while any(before := left()):
+            wait_for(lambda: left() != before, seconds)
+        return self.status()
 
 
 class Bench:

@@ -53,7 +53,7 @@ class DimseTransport:
 def _store(association: Association, parcel: answers.Parcel) -> Answer | None:
     result = parcel.result
     if result.class_uid not in accepted_classes(association):
-        return Answer(Disposition.REFUSED, f"the destination does not accept {result.modality}")
+        return Answer(Disposition.REFUSED, f"the destination does not accept {uid.UID(result.class_uid).name}")
     if not association.is_established:
         return None
     if (status := association.send_c_store(parcel.path).get("Status")) is None:

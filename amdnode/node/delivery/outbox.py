@@ -135,7 +135,10 @@ class Outbox:
             if answer.disposition is Disposition.ACCEPTED:
                 self._note_accepted(session, delivery)
             else:
+                was_refused = delivery.state == REFUSED
                 self._note_failed(delivery, answer)
+                if delivery.state == REFUSED and not was_refused:
+                    self._note_refused(session, delivery, answer)
             delivery.problem = answer.problem
         facts = {"destination": sent.destination, "modality": sent.result.modality, "instance": sent.result.uid}
         if answer.problem:
@@ -172,6 +175,12 @@ class Outbox:
                 delivery.retry_at = now + _HOUR if delivery.strikes <= MOST_STRIKES + HOURLY_TRIES else 0
         if not delivery.strikes:
             self._failed[delivery.id] = delivery, answer
+
+    def _note_refused(self, session: Session, delivery: Delivery, answer: Answer) -> None:
+        result = delivery.result
+        entry = self._ledger.event("refused a result", delivery.destination, result.revision.study.uid, result.uid)
+        entry.detail = answer.problem
+        session.add(entry)
 
     def _end_round(self) -> None:
         """The destination is out of order if the round ended in failures, or if it refused all that it was sent."""

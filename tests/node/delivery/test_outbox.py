@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 from pydicom import uid
+from sqlalchemy import select
 
 from amdnode.demo.pacs import Pacs, free_port
 from amdnode.node.delivery.outbox import MOST_STRIKES, Outbox
 from amdnode.node.ledger.retention import purge
+from amdnode.node.ledger.schema.review import Event
 from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.overview import deliveries_of, retry, send_again
 from testkit.harness import Bench, peer
@@ -128,6 +130,8 @@ def test_a_lost_or_damaged_result_is_built_again(bench, results, run_for, harm):
 def test_a_refused_result_holds_no_image_past_keep_days_and_goes_itself_after_a_month(bench, results, run_for):
     with closing(Moody(bench.pacs_port, SEG=0xA900)):
         run_for(10)
+    with bench.ledger.reading() as session:
+        assert "A900" in session.scalars(select(Event.detail).filter_by(action="refused a result")).one()
     for days, kept in ((2, 1), (30, 0)):
         bench.now += days * 86400
         purge(bench.ledger, 1)
@@ -161,7 +165,7 @@ def test_a_destination_that_does_not_take_seg_still_gets_the_sr(bench, results, 
         destination = run_for(20)
     assert [result.SOPInstanceUID for result in pacs.received] == results[1:]
     assert (destination["pending"], destination["refused"]) == (0, 1)
-    assert "does not accept SEG" in amdnode("status", "--config", bench.config_file).stdout
+    assert "does not accept Segmentation" in amdnode("status", "--config", bench.config_file).stdout
 
 
 @pytest.mark.parametrize("status", [0xA900, 0x0122, 0xC000, "abort"])
