@@ -64,9 +64,9 @@ class Orthanc:
 
 
 @contextmanager
-def browser():
+def browser(*, webgl=True):
     """It can resolve no name but loopback's."""
-    flags = ["--use-gl=angle", "--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+    flags = ["--use-gl=angle", "--use-angle=swiftshader", "--enable-unsafe-swiftshader"] if webgl else ["--disable-gpu"]
     flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost")
     with sync_playwright() as driver:
         chromium = driver.chromium.launch(executable_path=program("chromium"), args=flags)

@@ -11,6 +11,7 @@ from functools import partial
 from amdnode.config.console import Console
 from amdnode.config.fields import Sender
 from amdnode.config.settings import Archive, Config, Listener
+from amdnode.grading.files import outdated_copies
 from amdnode.nets.engine import Models
 from amdnode.node import health
 from amdnode.node.analysis.dirt import dirty_devices
@@ -31,7 +32,7 @@ def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
     """Each check's subject, whether it passed, and what it found."""
     checks: list[tuple[str, Callable[[], str]]] = [
         ("models", partial(_models, config)),
-        ("protocols", lambda: protocol_of(config.analysis).identity),
+        ("protocols", partial(_protocols, config)),
         ("disk", partial(_disk, config)),
         ("ledger", partial(_ledger, config)),
         ("listener", partial(_port, config, "listener")),
@@ -77,6 +78,14 @@ def _ledger(config: Config) -> str:
     if is_occupied(config.data_dir):
         raise UserError(f"It is whole, but {'; '.join(problems)}.")
     return f"whole and writable. When the node last ran, {'; '.join(problems)}"
+
+
+def _protocols(config: Config) -> str:
+    found, folder = [protocol_of(config.analysis).identity], config.analysis.protocols_dir
+    if folder and (outdated := outdated_copies(folder)):
+        names = ", ".join(path.name for path in outdated)
+        found.append(f"These keep the rules of an earlier release: {names}. Run `amdnode protocols {folder}`")
+    return ". ".join(found)
 
 
 def _models(config: Config) -> str:

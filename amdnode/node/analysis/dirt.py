@@ -9,7 +9,6 @@ from sqlalchemy.orm import Session
 
 from amdnode.domain import cameras
 from amdnode.domain.cameras import Exposure
-from amdnode.ingest.header import Unidentifiable, identify
 from amdnode.node.ledger.schema.operation import Camera
 
 _MOST_DEVICES = 32
@@ -17,6 +16,8 @@ _MOST_DEVICES = 32
 
 def exposures_for(session: Session, files: Iterable[Path]) -> tuple[Exposure, ...]:
     """Of the devices that made these files."""
+    from amdnode.ingest.header import Unidentifiable, identify  # pydicom would slow `amdnode status`
+
     devices = set()
     for file in files:
         with suppress(Unidentifiable):
