@@ -13,7 +13,6 @@ from amdnode.node.ledger.database import Ledger, timestamp
 from amdnode.node.ledger.schema.review import Case, GivenGrade
 from amdnode.node.ledger.schema.studies import REVISIT, Revision, Study
 from amdnode.node.review import audit, cases
-from amdnode.report.wording import describe, sentence
 
 URGENT, REVIEW, ROUTINE, QUALITY = ORDER = ("urgent", "review", "routine", "quality assurance")
 IDENTIFYING = ("patient_id", "patient_name", "accession", "study_date")
@@ -134,6 +133,8 @@ def listing_revision(study: Study) -> Revision | None:
 
 def reasons(study: Study) -> list[str]:
     """Why it is listed, in the words of its report."""
+    from amdnode.report.wording import describe  # it imports NumPy, which would slow every command's start
+
     found = ["The study could not be analysed, and needs a person's reading"] if study.set_aside else []
     if study.listed == QUALITY:
         return ["Drawn at random from the studies with no referral"]
@@ -151,6 +152,8 @@ def reasons(study: Study) -> list[str]:
 
 
 def _entry(study: Study) -> dict[str, Any]:
+    from amdnode.report.wording import sentence
+
     identity = (study.patient_id, study.patient_name, study.accession, study.date)
     revision = study.revisions[-1].number if study.revisions else 0
     values = (
