@@ -173,7 +173,7 @@ def measure(node, count):
     node.wait_for_models()
     *_, wet = weights
     yield from pages(node, wet, count)
-    with browser() as chromium:
+    with browser(webgl=False) as chromium:
         page = chromium.new_page(viewport={"width": 1440, "height": 900})
         page.set_default_timeout(120_000)
         page.request.post(f"{node.url}/login", form={"name": "staff", "password": PASSWORD})

@@ -53,7 +53,7 @@ def node(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def chromium():
-    with browser() as chromium:
+    with browser(webgl=False) as chromium:
         yield chromium
 
 
