@@ -1,8 +1,8 @@
 """Measures the pipeline on the public images, and writes the accuracy tables of docs/models.md.
 
 OUT keeps the networks' outputs, the photographs' detections and each part's results, about 3 MB a photograph. So a run
-can be stopped and started again, and after a change only what it touches is worked out anew. With another split than
-`test`, a limit or other bundles, the tables are only printed.
+can be stopped and started again, and after a change only what it touches is worked out anew. With the split `train`,
+a limit or other bundles, the tables are only printed.
 """
 
 import argparse
@@ -105,12 +105,12 @@ def publish(benchmark, arguments):
     measured = benchmark.measured()
     copies = [one for part in stability.PER_DATASET for one in measured.pop(part, ())]
     tables = Tables(arguments.kind, measured, copies, [*benchmark.points])
-    is_trial = arguments.split != "test" or arguments.limit or arguments.models
+    is_trial = arguments.split == "train" or arguments.limit or arguments.models
     for name, (header, rows) in tables.for_the_manual().items():
         if is_trial:
             print(f"{name}\n\n{markdown(header, rows)}\n")
         else:  # even with no rows, so that no figure of older models stays
-            write_table("models.md", name, header, rows)
+            write_table("models.md", name, (f"{header[0]}, on `{arguments.split}`", *header[1:]), rows)
     print(markdown(*tables.aims()))
     for result in (one for own in measured.values() for results in own.values() for one in results if one.failures):
         print(f"FAILED, and counted as not cleared: {result.case.rows[0].image}: {result.failures[0]}")
