@@ -23,7 +23,7 @@ def connect(folder: Path) -> Iterator[sqlite3.Connection]:
         raise _missing(folder)
     address = f"{(folder / FILE_NAME).absolute().as_uri()}?mode=rw"
     try:
-        with closing(sqlite3.connect(address, _LOCK_SECONDS, isolation_level=None, uri=True)) as connection:
+        with closing(sqlite3.connect(address, timeout=_LOCK_SECONDS, isolation_level=None, uri=True)) as connection:
             yield connection
     except sqlite3.Error as error:
         raise explain(error, folder) or error from None
