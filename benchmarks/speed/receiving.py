@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from statistics import median
 
-from amdnode.demo.pacs import Pacs, free_port
+import psutil
+
+from amdnode.demo.pacs import free_port
 from amdnode.report.common import new_uid
 from benchmarks.speed.timing import REPEATS, row, scratch, timed
 from testkit import factory
-from testkit.harness import Node
+from testkit.harness import Node, workers
 from testkit.peers import Orthanc
-from testkit.tools import program, run, wait_for
+from testkit.tools import program, run
 
 # It flushes each file, and is spared all work that the node does not do.
 _ORTHANC = {
@@ -53,7 +55,18 @@ def copies(folder, image, count, per_study=4):
 def _node():
     with scratch() as folder, closing(Node(folder, free_port(), quiet_seconds=3600)) as node:
         node.wait_for_models()
-        yield node.port
+        yield node
+
+
+@contextmanager
+def _paused(node):
+    """Its worker would analyse one run's images during the next, and during Orthanc's."""
+    worker = psutil.Process(*workers(node.process.pid))
+    worker.suspend()
+    try:
+        yield worker
+    finally:
+        worker.resume()
 
 
 @contextmanager
@@ -66,7 +79,8 @@ def beside_orthanc(studies):
     (cube,), (small,) = studies.cube(), studies.photographs("odir", 1)
     works = {"500 small photographs, four senders": (small, 500, 4), "four 64 MiB volumes": (cube, 4, 1)}
     # Nothing is deleted before the end: that slows a file system for a while.
-    with _node() as ours, _orthanc() as theirs, scratch() as folder:
+    with _node() as node, _paused(node), _orthanc() as theirs, scratch() as folder:
+        ours = node.port
         for name, (image, count, senders) in works.items():
             seconds = {ours: [], theirs: []}
             for files in [copies(folder, image, count) for _ in range(REPEATS + 2)]:
@@ -77,20 +91,16 @@ def beside_orthanc(studies):
 
 
 def replies_under_load(studies):
-    (small,), (cube,) = studies.photographs("odir", 1), studies.cube()
-    with (
-        scratch() as folder,
-        closing(Pacs(free_port())) as pacs,
-        closing(Node(folder, pacs.port, quiet_seconds=6)) as node,
-    ):
-        volumes, photographs = copies(folder, cube, 4, 1), copies(folder, small, 400, 400)
-        node.wait_for_models()
-        idle = _reply_seconds(node.port, photographs[:200])
-        store(node.port, volumes)
-        wait_for(lambda: node.events("analysed") or store(node.port, photographs[:1]))  # keeps that study unquiet
+    (small,) = studies.photographs("odir", 1)
+    with _node() as node, scratch() as folder:
+        photographs = copies(folder, small, 400)
+        with _paused(node) as worker:
+            idle = _reply_seconds(node.port, photographs[:200])
+        time.sleep(2)  # the node then analyses those, whatever else arrives
+        worker.cpu_percent()
         busy = _reply_seconds(node.port, photographs[200:])
-        assert len(node.events("analysed")) < len(volumes), "the cores went idle before the last reply"
-    yield row("C-STORE reply while both cores analyse", busy, "the idle node", idle)
+        assert worker.cpu_percent() > 25, "the worker was idle"
+    yield row("C-STORE reply while the worker analyses", busy, "the idle node", idle)
 
 
 def _reply_seconds(port, files):
