@@ -17,6 +17,7 @@ from amdnode.demo import phantom
 from amdnode.demo.pacs import Pacs, free_port
 from amdnode.domain.signed import SignedEye
 from amdnode.node.ledger.database import FILE_NAME
+from amdnode.node.ledger.search_text import search_text
 from amdnode.node.review import grades
 from amdnode.support.passwords import hashed
 from amdnode.web.rendering import link
@@ -73,6 +74,7 @@ def copies(weights, count):
 
 def multiply(ledger, weights, count):
     """Copies the studies with all their rows, as they would be once their files are purged."""
+    ledger.create_function("search_text", 3, search_text)
     ledger.execute("CREATE TEMP TABLE copies (n INTEGER PRIMARY KEY, original, patient, name, at)")
     ledger.executemany("INSERT INTO copies VALUES (?, ?, ?, ?, ?)", copies(weights, count))
     owners = {
@@ -91,7 +93,12 @@ def multiply(ledger, weights, count):
         **dict.fromkeys(("time", "created", "last_arrival", "listed_at"), "at"),
         **dict.fromkeys(("uid", "study_uid", "object_uid"), "{} || '.' || n"),
         **{key: f"{{}} + n * {last[table]}" for key, table in keys.items()},
-        **{"patient_id": "patient", "patient_name": "name", "accession": "printf('A%08d', n)"},
+        **{
+            "patient_id": "patient",
+            "patient_name": "name",
+            "search_text": "search_text(patient, name, printf('A%08d', n))",
+            "accession": "printf('A%08d', n)",
+        },
         **{"date": "date(at, 'unixepoch')", "file": "NULL", "on_disk": "0", "unsent": "0"},
         "visit": "json_set({}, '$.patient.id', patient, '$.study_uid', studies.uid || '.' || n, "
         "'$.taken', strftime('%Y-%m-%dT%H:%M:%S', at, 'unixepoch'))",

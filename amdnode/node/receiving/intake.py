@@ -19,6 +19,7 @@ from amdnode.ingest.triage import claims_eye, may_be_eye_image
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.operation import DROPPED, OBJECT
 from amdnode.node.ledger.schema.studies import BACKFILL, FRESH, StoredInstance, Study
+from amdnode.node.ledger.search_text import search_text
 from amdnode.node.ledger.spool import INCOMING, SPOOL, unknown_files
 from amdnode.node.ledger.state import pulling
 from amdnode.node.ledger.timing import DAY
@@ -34,9 +35,9 @@ _NAMES = random.Random()  # `secrets` would release the GIL for every name, whic
 # Through the ORM these take several times as long as the disk does.
 _STUDY = f"""
 INSERT INTO studies (
-    uid, last_arrival, waiting_since, backfill, turn, patient_id, patient_name, accession, date,
+    uid, last_arrival, waiting_since, backfill, turn, patient_id, patient_name, accession, date, search_text,
     arrivals, waiting, on_disk, failures, retry_at
-) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1, 1, 1, 0, 0)
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1, 1, 1, 0, 0)
 ON CONFLICT (uid) DO UPDATE SET
     last_arrival = excluded.last_arrival, arrivals = arrivals + 1, waiting = 1, on_disk = 1,
     waiting_since = IIF(waiting AND NOT set_aside AND turn = {FRESH}, waiting_since, excluded.waiting_since),
@@ -46,7 +47,7 @@ ON CONFLICT (uid) DO UPDATE SET
 """
 _STUDY_OF_EYE = f"""{_STUDY},
     patient_id = excluded.patient_id, patient_name = excluded.patient_name, accession = excluded.accession,
-    date = excluded.date
+    date = excluded.date, search_text = excluded.search_text
 """
 _SUPERSEDED = "SELECT file FROM instances WHERE uid = ? AND study_id = (SELECT id FROM studies WHERE uid = ?)"
 _INSTANCE = """
@@ -155,7 +156,7 @@ def _enter(ledger: Ledger, instance: Instance, path: Path, origin: Origin) -> No
     patient_id, statement = text(header, "PatientID"), _STUDY_OF_EYE if claims_eye(instance) else _STUDY
     labels = [text(header, keyword)[:_MOST_LETTERS] for keyword in ("PatientName", "AccessionNumber")]
     taken = instance.taken
-    facts = (patient_id, *labels, taken and f"{taken:%Y-%m-%d}")
+    facts = (patient_id, *labels, taken and f"{taken:%Y-%m-%d}", search_text(patient_id, *labels))
 
     def enter(connection: sqlite3.Connection) -> str | None:
         now = ledger.clock()

@@ -1,21 +1,18 @@
 """Finds studies by name, patient ID, accession number or UID, and describes them in a row each."""
 
 import re
-import unicodedata
-from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
 
-from sqlalchemy import ColumnElement, and_, or_, select, union
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy import func, select, union
+from sqlalchemy.orm import Session
 
 from amdnode.node.ledger.schema.deliveries import Result
 from amdnode.node.ledger.schema.review import Case, GivenGrade
 from amdnode.node.ledger.schema.studies import Revision, StoredInstance, Study
+from amdnode.node.ledger.search_text import search_text
 from amdnode.support.errors import UserError
 
 _MOST_LETTERS, _MOST_WORDS = 256, 8
-_STROKED = str.maketrans("øłđħı", "oldhi")  # letters whose mark Unicode does not set apart
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,8 @@ def find(session: Session, text: str, skip: int = 0, most: int | None = None) ->
 
     Case, accents and the order of the words do not matter. With no text, every study matches.
     """
-    text = unicodedata.normalize("NFC", text).strip()
-    words = re.findall(r"[^\s^,]+", text)
+    text = text.strip()
+    words = re.findall(r"[^\s^,]+", search_text(text))
     if len(text) > _MOST_LETTERS or len(words) > _MOST_WORDS:
         raise UserError(f"Search for at most {_MOST_WORDS} words and {_MOST_LETTERS} characters.")
     end = None if most is None else skip + most
@@ -62,9 +59,8 @@ def find(session: Session, text: str, skip: int = 0, most: int | None = None) ->
         select(Revision.study_id).join(Result).where(Result.uid == text),
     )
     found = sorted(session.scalars(exact), reverse=True)
-    labels = (Study.patient_name, Study.patient_id, Study.accession)
     if words:
-        alike = select(Study.id).where(and_(*(or_(*(_holds(label, word) for label in labels)) for word in words)))
+        alike = select(Study.id).where(*(func.instr(Study.search_text, word) > 0 for word in words))
         # Ordering by the plain ID would make SQLite walk the table rather than the index.
         found += session.scalars(alike.order_by((Study.id + 0).desc()).limit(end))
     return rows(session, list(dict.fromkeys(found))[skip:end])
@@ -91,30 +87,3 @@ def visits_of(session: Session, study: Study) -> list[StudyRow]:
     others = session.execute(select(Study.id, Study.visit).filter_by(patient_id=patient["id"]))
     dated = {study_id: visit["taken"] for study_id, visit in others if visit and visit["patient"] == patient}
     return rows(session, sorted({study.id, *dated}, key=lambda study_id: (dated.get(study_id, ""), study_id)))
-
-
-def _holds(column: InstrumentedAttribute[str | None], word: str) -> ColumnElement[bool]:
-    """SQLite's LIKE knows the case of ASCII alone, and no accents, so each letter is matched by a set of its forms."""
-    sets = "".join(_glob(letter) for letter in word)
-    return column.op("GLOB", is_comparison=True)(f"*{sets}*")
-
-
-def _glob(letter: str) -> str:
-    if forms := _forms().get(_bare(letter)):
-        return f"[{forms}]"
-    return f"[{letter}]" if letter in "*?[" else letter
-
-
-@cache
-def _forms() -> dict[str, str]:
-    """For each letter of the Latin, Greek, Cyrillic and Armenian scripts, its forms in either case, with any accent."""
-    forms: dict[str, str] = defaultdict(str, {"'": "'\N{RIGHT SINGLE QUOTATION MARK}"})
-    for letter in map(chr, (*range(0x41, 0x590), *range(0x1EA0, 0x1F00))):
-        if letter.isalpha():
-            forms[_bare(letter)] += letter
-    return dict(forms)
-
-
-def _bare(letter: str) -> str:
-    plain = unicodedata.normalize("NFD", letter)[0].casefold().translate(_STROKED)
-    return plain.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")

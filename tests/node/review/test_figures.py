@@ -13,7 +13,13 @@ DAY = 86400
 
 def test_a_study_is_found_however_its_name_is_typed_and_however_many_came_after_it(clinic):
     bench = clinic()
-    bench.receive("1.9", "1.9.7", PatientName="O'Brien-Müller^Zoë", PatientID="H_17", AccessionNumber="AC[1]*")
+    bench.receive(
+        "1.9",
+        "1.9.7",
+        PatientName="O'Brien-Mu\N{COMBINING DIAERESIS}ller^Zoë",
+        PatientID="H_17",
+        AccessionNumber="AC[1]*",
+    )
     for number in range(25):
         bench.receive(f"2.{number}", f"2.{number}.1", PatientName="Other", PatientID=f"HX17{number}")
     with bench.ledger.reading() as session:

@@ -8,7 +8,7 @@ from alembic import command, config
 
 from amdnode.config.console import Graders
 from amdnode.node.ledger.database import Ledger
-from amdnode.node.review import worklist
+from amdnode.node.review import search, worklist
 from testkit import factory
 
 
@@ -87,3 +87,5 @@ def test_a_format_1_study_gets_its_patient_from_the_spool(ledger):
     ledger.migrate()
     rows = {row["study"]: (row["patient_name"], row["study_date"]) for row in worklist.entries(ledger, Graders())}
     assert rows == {"here": ("Zyxwv^Qponm", "2024-02-29"), "lost": (None, None)}
+    with ledger.reading() as session:
+        assert [row.study.uid for row in search.find(session, "qponm")] == ["here"]

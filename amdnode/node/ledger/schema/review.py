@@ -80,8 +80,6 @@ class ClinicalEntry(Table):
     injections: Mapped[list[str]] = mapped_column(JSON)
 
 
-# A search reads this index alone, not the table's long rows.
-Index("ix_studies_search", Study.patient_name, Study.patient_id, Study.accession)
 Index("ix_studies_list", Study.listed, Study.listed_at)
 Index("ix_instances_uid", StoredInstance.uid)
 Index("ix_results_uid", Result.uid)

@@ -49,6 +49,7 @@ class Study(Table):
     patient_name: Mapped[str | None]
     accession: Mapped[str | None]
     date: Mapped[str | None]
+    search_text: Mapped[str | None] = mapped_column(index=True)  # a search reads this index alone
     visit: Mapped[dict[str, Any] | None]
     compared: Mapped[str | None]  # a digest of the earlier visits that its latest revision was compared with
     wants_priors: Mapped[bool] = mapped_column(index=True, **ZERO)

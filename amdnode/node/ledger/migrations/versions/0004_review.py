@@ -9,6 +9,8 @@ import sqlalchemy as sa
 from alembic import op
 from pydicom import dcmread
 
+from amdnode.node.ledger.search_text import search_text
+
 revision = "4"
 down_revision = "3"
 
@@ -57,8 +59,16 @@ def upgrade() -> None:
     connection.exec_driver_sql(_ENTER_CASES)
     for table, column in _INDEXED:
         op.create_index(f"ix_{table}_{column}", table, [column])
-    op.create_index("ix_studies_search", "studies", ["patient_name", "patient_id", "accession"])
+    _index_for_search(connection)
     op.create_index("ix_studies_list", "studies", ["listed", "listed_at"])
+
+
+def _index_for_search(connection: sa.Connection) -> None:
+    op.add_column("studies", sa.Column("search_text", sa.String))
+    rows = connection.exec_driver_sql("SELECT id, patient_id, patient_name, accession FROM studies")
+    if texts := [(search_text(*labels), study_id) for study_id, *labels in rows]:
+        connection.exec_driver_sql("UPDATE studies SET search_text = ? WHERE id = ?", texts)
+    op.create_index("ix_studies_search_text", "studies", ["search_text"])
 
 
 def _create_tables() -> None:
