@@ -18,6 +18,7 @@ from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.overview import overview
 from amdnode.report.wording import describe
 from amdnode.support.errors import UserError
+from testkit import factory
 from testkit.harness import write_config
 
 
@@ -51,6 +52,17 @@ def test_an_earlier_ledger_opens_whole(tmp_path, number):
     status = overview(ledger, load_config(write_config(tmp_path, 4242)))
     assert (status["studies"], status["waiting"], status["listed"]["routine"]) == (3, 1, 2)
     assert status["destinations"][0]["pending"] == status["destinations"][0]["sent"] > 0
+
+
+def test_a_study_that_format_1_had_not_yet_analysed_gets_its_patients_name(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection:
+        connection.executescript(Path(__file__).with_name("format1.sql").read_text())
+    (tmp_path / "spool").mkdir()
+    (image,) = factory.save(tmp_path, factory.line(PatientName="Waiting^Still"))
+    image.rename(tmp_path / rows(tmp_path)["instances"][-1]["file"])
+    with closing(Ledger(tmp_path)) as ledger:
+        ledger.migrate()
+    assert [row["patient_name"] for row in rows(tmp_path)["studies"] if row["waiting"]] == ["Waiting^Still"]
 
 
 def test_the_ledger_is_durable(bench):

@@ -124,13 +124,13 @@ def _list_pulled_studies(connection: sa.Connection) -> None:
 
 
 def _name_patients(connection: sa.Connection) -> None:
-    """Format 1 kept no names. They are read from an image, where one is still in the spool."""
+    """Format 1 kept no names. They are read from a file still in the spool: an analysed one, if there is any."""
     data_dir = Path(connection.engine.url.database or "").parent
     rows = connection.exec_driver_sql(
-        "SELECT studies.id, file FROM studies JOIN instances ON study_id = studies.id "
-        "WHERE patient_name IS NULL AND file IS NOT NULL AND digest IS NOT NULL GROUP BY studies.id"
+        "SELECT studies.id, file, MAX(digest IS NOT NULL) FROM studies JOIN instances ON study_id = studies.id "
+        "WHERE patient_name IS NULL AND file IS NOT NULL GROUP BY studies.id"
     )
-    for study_id, file in rows.all():
+    for study_id, file, _ in rows.all():
         with suppress(Exception):  # a missing or damaged file must not stop the upgrade
             header = dcmread(data_dir / file, stop_before_pixels=True)
             labels = [str(header.get(key) or "") for key in ("PatientID", "PatientName", "AccessionNumber")]
