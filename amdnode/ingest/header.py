@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from pydicom import Dataset
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
-from pydicom.filereader import read_dataset, read_partial
+from pydicom.filereader import read_dataset
 from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID
 
 from amdnode.domain.images import Laterality
 from amdnode.domain.visits import Patient
 from amdnode.ingest.faults import is_machine_fault, is_unreadable
+from amdnode.ingest.reading import read_file
 
 if TYPE_CHECKING:
     from amdnode.domain.arrays import Pixels
@@ -155,8 +156,7 @@ def identify(path: Path, head: Head | None = None) -> Instance:
     """The start of the header alone, so that a file damaged further on can still be filed and declined."""
     try:
         if not (header := head and _from_head(*head)):
-            with path.open("rb") as file:
-                header = read_partial(file, _is_past_identity, defer_size=1 << 16)
+            header = read_file(path, stop_when=_is_past_identity, defer_size=1 << 16)
     except Exception as error:  # pydicom raises many kinds of error on damaged input
         if is_machine_fault(error):
             raise

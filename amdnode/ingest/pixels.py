@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile, get_sampling
-from pydicom import Dataset, dcmread, uid
+from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_frames, get_frame
 from pydicom.pixels.decoders.base import get_decoder
@@ -21,6 +21,7 @@ from amdnode.domain.images import Bearing, Refusal
 from amdnode.ingest.colours import as_rgb
 from amdnode.ingest.faults import declining
 from amdnode.ingest.header import Instance, numbers, text
+from amdnode.ingest.reading import read_file
 from amdnode.ingest.triage import CIRRUS, is_cirrus
 
 TRANSFER_SYNTAXES = (
@@ -71,7 +72,7 @@ def check_size(instances: list[Instance]) -> None:
 def decode(instance: Instance) -> list[Pixels]:
     scrambled = is_cirrus(instance) and _syntax(instance.header) in uid.JPEG2000TransferSyntaxes
     with declining(CIRRUS if scrambled else _DAMAGED_PIXELS, _WORKING_BYTES * _frame_pixels(instance)):
-        return instance.read_frames() if instance.read_frames else decode_dataset(dcmread(instance.path))
+        return instance.read_frames() if instance.read_frames else decode_dataset(read_file(instance.path))
 
 
 def decode_dataset(dataset: Dataset) -> list[Pixels]:
@@ -84,7 +85,7 @@ def decode_dataset(dataset: Dataset) -> list[Pixels]:
 def decode_single(path: Path) -> Pixels:
     """Any DICOM file's only frame."""
     with declining(DAMAGED_FILE):
-        instance = Instance(path, dcmread(path, stop_before_pixels=True))
+        instance = Instance(path, read_file(path, stop_before_pixels=True))
     if instance.frame_count > 1:
         raise Refusal("it holds several frames; export one of them")
     check_size([instance])
@@ -93,7 +94,7 @@ def decode_single(path: Path) -> Pixels:
 
 def decode_frame(path: Path, index: int) -> Pixels:
     """One frame of a file that `decode` has read before, without the others."""
-    dataset = dcmread(path, defer_size="1 MB")
+    dataset = read_file(path, defer_size="1 MB")
     element = dataset.get_item("PixelData", keep_deferred=True)
     if _syntax(dataset).is_deflated or not isinstance(element, RawDataElement):
         return next(_frames(dataset, dataset.PixelData, index))

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.pixels.utils import iter_pixels
 
 from amdnode.domain.arrays import Mask
 from amdnode.ingest.faults import declining
 from amdnode.ingest.header import Instance, items, numbers, text
 from amdnode.ingest.pixels import check_size
+from amdnode.ingest.reading import read_file
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,10 @@ def _sources(seg: Dataset) -> list[str]:
 def read_planes(instance: Instance, uids: set[str] | None = None) -> Iterator[Plane]:
     """Its planes on these instances, or all. On a single frame, a segment that has no plane gets an empty one."""
     with declining("the segmentation is damaged, or does not say which frames it is drawn on"):
-        header = dcmread(instance.path, stop_before_pixels=True)
+        header = read_file(instance.path, stop_before_pixels=True)
         check_size([Instance(instance.path, header)])
         if uids is None or uids & {*_sources(header)}:
-            yield from (one for one in _planes(dcmread(instance.path)) if uids is None or one.source_uid in uids)
+            yield from (one for one in _planes(read_file(instance.path)) if uids is None or one.source_uid in uids)
 
 
 def _planes(seg: Dataset) -> Iterator[Plane]:

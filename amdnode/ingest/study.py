@@ -8,7 +8,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from pydicom import dcmread
 
 from amdnode.domain.arrays import Pixels
 from amdnode.domain.images import OUTER_EYE, Bearing, Declined, Kind, OctScan, Photograph, Refusal
@@ -18,6 +17,7 @@ from amdnode.ingest.faults import MISSING, declining
 from amdnode.ingest.geometry import Frame, Layout, lay_out_photograph, lay_out_scan, localizer_uids
 from amdnode.ingest.header import Instance, Source, Unidentifiable, day, identify, text
 from amdnode.ingest.pixels import DAMAGED_FILE, check_size, decode
+from amdnode.ingest.reading import read_file
 
 _CORRECTABLE = (
     "PatientName",
@@ -200,7 +200,7 @@ class StudyReader:
         if instance.read_frames:
             return instance
         with declining(DAMAGED_FILE):
-            return Instance(instance.path, dcmread(instance.path, stop_before_pixels=True, defer_size="64 MB"))
+            return Instance(instance.path, read_file(instance.path, stop_before_pixels=True, defer_size="64 MB"))
 
     def _decode(self, instances: list[Instance]) -> tuple[dict[Instance, Pixels], dict[Instance, list[Pixels]]]:
         """The photographs among them, and the B-scans."""

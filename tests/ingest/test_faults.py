@@ -1,6 +1,7 @@
 """A file's fault costs that file alone, and the machine's fault is never blamed on a file."""
 
 import errno
+import struct
 import subprocess
 import sys
 
@@ -58,7 +59,7 @@ def test_a_fault_of_the_machine_is_raised(two_eyes, monkeypatch, fault):
     def fail(_):
         raise fault
 
-    monkeypatch.setattr(pixels, "dcmread", fail)
+    monkeypatch.setattr(pixels, "read_file", fail)
     with pytest.raises(type(fault)):
         factory.ingest(two_eyes)
 
@@ -71,3 +72,15 @@ def test_a_sound_image_under_a_memory_cap_is_not_declined(tmp_path, form):
     command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, *factory.save(tmp_path, image)]
     outcomes = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert {*outcomes} == {"machine", "read"}
+
+
+@pytest.mark.parametrize("element", ["PixelData", "PerFrameFunctionalGroupsSequence", "Rows", "PatientName"])
+def test_a_damaged_length_is_not_taken_for_a_lack_of_memory(tmp_path, element):
+    image = factory.line()
+    image.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    (path,) = factory.save(tmp_path, image)
+    tag, content = image[element].tag, path.read_bytes()
+    length_at = content.index(struct.pack("<HH", tag.group, tag.element)) + 4
+    path.write_bytes(content[:length_at] + struct.pack("<I", 4_000_000_000) + content[length_at + 4 :])
+    command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, path]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1] != "machine"
