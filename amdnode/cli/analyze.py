@@ -36,6 +36,7 @@ def analyze(
     device: DeviceName = "auto",
 ) -> None:
     """Analyse files as the node would, with no PACS. A patient's studies are compared with one another."""
+    from amdnode.api.batch import Batch, Options
     from amdnode.config.settings import AnalysisSettings
     from amdnode.grading.files import load_protocol, shipped_protocol
     from amdnode.nets.bundle import read_bundles, site_lesion_names
@@ -57,8 +58,7 @@ def analyze(
         worker = stack.enter_context(
             closing(Worker(AnalysisSettings(models_dir=models, device=device), protocol, fork=True))
         )
-        # The worker loads its models while these load.
-        from amdnode.api.batch import Batch, Options
+        # The worker has inherited the modules above, and loads its own while these load.
         from amdnode.api.journal import Journal
         from amdnode.cli.display import err, say, show_study
         from amdnode.report.table import columns
