@@ -1,6 +1,6 @@
 """The grader's list as one person works through it: open cases, blind readings, and differences to settle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from sqlalchemy import ColumnElement, Select, false, func, select
@@ -23,6 +23,7 @@ class Queues:
     now: float
     who: str
     graders: list[str]
+    _counted: dict[tuple[Queue, str], int] = field(default_factory=dict)
 
     def counts(self) -> dict[Queue, int]:
         return {name: sum(self._counts(name).values()) for name in get_args(Queue)}
@@ -79,10 +80,15 @@ class Queues:
         return list(self.session.scalars(query.order_by(Event.time, Event.id)))
 
     def _counts(self, name: Queue) -> dict[str, int]:
-        return {
-            priority: self.session.scalar(select(func.count(Study.id)).where(*self._members(name, priority))) or 0
-            for priority in worklist.ORDER
-        }
+        return {priority: self._count(name, priority) for priority in worklist.ORDER}
+
+    def _count(self, name: Queue, priority: str) -> int:
+        if name == priority:
+            name = "referrals"  # the same studies, which are many, so they are counted once
+        if (name, priority) not in self._counted:
+            query = select(func.count(Study.id)).where(*self._members(name, priority))
+            self._counted[name, priority] = self.session.scalar(query) or 0
+        return self._counted[name, priority]
 
     def _ordered(self, name: Queue, priority: str) -> Select[int]:
         return select(Study.id).where(*self._members(name, priority)).order_by(Study.listed_at, Study.id)

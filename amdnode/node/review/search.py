@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from sqlalchemy import func, select, union
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from amdnode.node.ledger.schema.deliveries import Result
 from amdnode.node.ledger.schema.review import Case, GivenGrade
@@ -66,7 +66,7 @@ def find(session: Session, text: str, skip: int = 0, most: int | None = None) ->
     return rows(session, list(dict.fromkeys(found))[skip:end])
 
 
-def rows(session: Session, study_ids: list[int]) -> list[StudyRow]:
+def rows(session: Session, study_ids: list[int], *, with_results: bool = False) -> list[StudyRow]:
     """In the order given."""
     found: dict[int, StudyRow] = {}
     for start in range(0, len(study_ids), 500):  # SQLite limits a query's parameters
@@ -74,6 +74,8 @@ def rows(session: Session, study_ids: list[int]) -> list[StudyRow]:
         finals = select(GivenGrade).filter_by(final=True, outdated=False).where(GivenGrade.study_id.in_(batch))
         signed = {grade.study_id: grade for grade in session.scalars(finals.order_by(GivenGrade.version))}
         query = select(Study, Case.referral, Case.sampled).outerjoin(Case).where(Study.id.in_(batch))
+        if with_results:
+            query = query.options(selectinload(Study.revisions))
         for study, referral, sampled in session.execute(query):
             found[study.id] = StudyRow(study, referral, bool(sampled), signed.get(study.id))
     return [found[study_id] for study_id in study_ids]

@@ -27,7 +27,7 @@ def graders_list(me: Grader, queue: Queue = "referrals", page: PageNumber = 1) -
             counts=counts,
             page=page,
             more=counts[queue] > page * ROWS_A_PAGE,
-            rows=search.rows(session, study_ids),
+            rows=search.rows(session, study_ids, with_results=True),
             reasons=worklist.reasons,
             hidden=blinding.hidden_from(session, me.name, study_ids),
             overdue=set(session.scalars(late)),
