@@ -12,6 +12,7 @@ from contextlib import closing
 from statistics import median
 
 import cv2
+import psutil
 
 from amdnode.demo import phantom
 from amdnode.demo.pacs import Pacs, free_port
@@ -74,6 +75,8 @@ def copies(weights, count):
 
 def multiply(ledger, weights, count):
     """Copies the studies with all their rows, as they would be once their files are purged."""
+    ledger.execute("PRAGMA journal_mode = OFF")  # the node turns it on again
+    ledger.execute("PRAGMA cache_size = -500000")
     ledger.create_function("search_text", 3, search_text)
     ledger.execute("CREATE TEMP TABLE copies (n INTEGER PRIMARY KEY, original, patient, name, at)")
     ledger.executemany("INSERT INTO copies VALUES (?, ?, ?, ?, ?)", copies(weights, count))
@@ -112,8 +115,14 @@ def multiply(ledger, weights, count):
     ledger.commit()
 
 
-def row(work, seconds, goal=None):
-    return work, *(f"{1000 * value:,.0f} ms" if value else "" for value in (median(seconds), max(seconds), goal))
+def row(work, seconds, goal=None, processor=None):
+    return work, *(
+        f"{1000 * value:,.0f} ms" if value else "" for value in (median(seconds), max(seconds), processor, goal)
+    )
+
+
+def processor_seconds(node):
+    return sum(psutil.Process(node.process.pid).cpu_times()[:2])
 
 
 def pages(node, wet, count):
@@ -133,7 +142,9 @@ def pages(node, wet, count):
         ("Accuracy over a year", "/accuracy", None),
     ]:
         fetch(path)  # the first compiles the page's template
-        yield row(work, [timed(fetch, path) for _ in range(REPEATS)], goal)
+        before = processor_seconds(node)
+        seconds = [timed(fetch, path) for _ in range(REPEATS)]
+        yield row(work, seconds, goal, (processor_seconds(node) - before) / REPEATS)
 
 
 def bscans(page, url):
@@ -199,7 +210,7 @@ def main():
             rows = list(measure(node, count))
             listed = sum(node.status()["listed"].values())
     note = f"{count:,} studies, {listed:,} of them on the list. {hardware()} Load average: {os.getloadavg()[1]:.1f}."
-    write_table("console.md", "console", ("Work", "Median", "Slowest", "Goal"), rows, note)
+    write_table("console.md", "console", ("Work", "Median", "Slowest", "Processor time", "Goal"), rows, note)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
+from pydicom.uid import OphthalmicTomographyImageStorage
+
 from amdnode.domain.results import EyeResult
 from amdnode.domain.signed import SignedEye
 from amdnode.grading.files import shipped_protocol
@@ -38,7 +40,9 @@ class GradingBench(Bench):
     def add(self, study, referral, **attributes):
         """A new study, or a new revision of one."""
         self.referral = referral
-        self.receive(study, f"{study}.1", pixels=f"{self.now}", Modality="OPT", **attributes)
+        self.receive(
+            study, f"{study}.1", pixels=f"{self.now}", SOPClassUID=OphthalmicTomographyImageStorage, **attributes
+        )
         self.work()
 
     def add_failing(self, study):
