@@ -1,9 +1,11 @@
 """`amdnode analyze` as a researcher uses it."""
 
 import csv
+import json
 
 import pytest
 from PIL import Image
+from pydicom import dcmread
 
 from amdnode.demo import phantom
 from testkit import factory
@@ -63,3 +65,43 @@ def test_options_that_cannot_work_are_refused(tmp_path, options, message):
     result = amdnode("analyze", "a.jpg", *options, cwd=tmp_path)
     assert (result.returncode, message in result.stderr) == (1, True), result.stderr
     assert Image.open(tmp_path / "a.jpg").format == "JPEG"
+
+
+def test_analyze_prints_a_json_line_a_study_and_survives_files_that_are_not_dicom(tmp_path):
+    photograph, scan = factory.photograph(), factory.scan()
+    factory.save(tmp_path, photograph, scan)
+    (tmp_path / "notes.txt").write_text("not DICOM")
+    for _ in range(2):  # the second run finds the first one's results among its input
+        result = amdnode("analyze", tmp_path, "--out", tmp_path / "out", "--json")
+        assert result.returncode == 0, result.stderr
+        lines = {line["study_instance_uid"]: line for line in map(json.loads, result.stdout.splitlines())}
+        assert [line["declined"] for line in lines.values()] == [[], []]
+    assert "notes.txt: it is not a readable DICOM file" in result.stderr
+    (eye,) = lines[photograph.StudyInstanceUID]["eyes"]
+    assert {"grade", "neovascular", "score", "abstain"} <= eye["amd"].keys()
+    assert {"grade", "score", "referable_score", "abstain"} <= eye["retinopathy"].keys()
+    assert (eye["laterality"], eye["maculopathy"]["grade"]) == ("L", "M0")
+    written = (tmp_path / "out" / f"study-{scan.StudyInstanceUID}").iterdir()
+    assert {dcmread(path).Modality for path in written} == {"SEG", "SR", "DOC"}
+
+
+def test_analyze_keeps_a_uid_out_of_paths_and_markup(tmp_path, recwarn):
+    (path,) = factory.save(tmp_path, factory.photograph(StudyInstanceUID="../../[/bold]\x1b[2J"))
+    result = amdnode("analyze", path, "--out", tmp_path / "a" / "b")
+    assert "../../[/bold]?[2J: referral none" in result.stdout
+    assert len(list((tmp_path / "a" / "b").glob("*/SR-*.dcm"))) == 1
+
+
+def test_analyze_with_nothing_to_analyse_fails_and_says_what_to_do(tmp_path):
+    result = amdnode("analyze", tmp_path, "--out", tmp_path)
+    assert result.returncode == 1
+    assert "Found no DICOM image, JPEG, PNG or TIFF" in result.stderr
+
+
+def test_analyze_compares_a_patients_studies_in_the_order_of_their_dates(tmp_path):
+    images = [factory.line(StudyDate=day) for day in ("20260101", "20240101", "20250101")]
+    result = amdnode("analyze", *factory.save(tmp_path, *images), "--out", tmp_path / "out", "--json", "--images")
+    trends = [json.loads(line)["eyes"][0]["change"] for line in result.stdout.splitlines()]
+    dates = [[one["date"][:4] for trend in own for one in trend["earlier"]] for own in trends]
+    assert dates == [[], ["2024"], ["2024", "2025"]]
+    assert len(list(tmp_path.glob("out/*/OT-*.dcm"))) == 3

@@ -1,49 +1,16 @@
 """The commands, run as a user runs them."""
 
-import json
 import socket
 import sys
 
 import numpy as np
 from PIL import Image
-from pydicom import dcmread
 
 from amdnode.config.file import load_config
 from amdnode.demo.pacs import free_port
 from testkit import factory
 from testkit.harness import write_config
 from testkit.tools import amdnode, run
-
-
-def test_analyze_prints_a_json_line_a_study_and_survives_files_that_are_not_dicom(tmp_path):
-    photograph, scan = factory.photograph(), factory.scan()
-    factory.save(tmp_path, photograph, scan)
-    (tmp_path / "notes.txt").write_text("not DICOM")
-    for _ in range(2):  # the second run finds the first one's results among its input
-        result = amdnode("analyze", tmp_path, "--out", tmp_path / "out", "--json")
-        assert result.returncode == 0, result.stderr
-        lines = {line["study_instance_uid"]: line for line in map(json.loads, result.stdout.splitlines())}
-        assert [line["declined"] for line in lines.values()] == [[], []]
-    assert "notes.txt: it is not a readable DICOM file" in result.stderr
-    (eye,) = lines[photograph.StudyInstanceUID]["eyes"]
-    assert {"grade", "neovascular", "score", "abstain"} <= eye["amd"].keys()
-    assert {"grade", "score", "referable_score", "abstain"} <= eye["retinopathy"].keys()
-    assert (eye["laterality"], eye["maculopathy"]["grade"]) == ("L", "M0")
-    written = (tmp_path / "out" / f"study-{scan.StudyInstanceUID}").iterdir()
-    assert {dcmread(path).Modality for path in written} == {"SEG", "SR", "DOC"}
-
-
-def test_analyze_keeps_a_uid_out_of_paths_and_markup(tmp_path, recwarn):
-    (path,) = factory.save(tmp_path, factory.photograph(StudyInstanceUID="../../[/bold]\x1b[2J"))
-    result = amdnode("analyze", path, "--out", tmp_path / "a" / "b")
-    assert "../../[/bold]?[2J: referral none" in result.stdout
-    assert len(list((tmp_path / "a" / "b").glob("*/SR-*.dcm"))) == 1
-
-
-def test_analyze_with_nothing_to_analyse_fails_and_says_what_to_do(tmp_path):
-    result = amdnode("analyze", tmp_path, "--out", tmp_path)
-    assert result.returncode == 1
-    assert "Found no DICOM image, JPEG, PNG or TIFF" in result.stderr
 
 
 def test_check_names_each_fault_and_its_fix(tmp_path):
@@ -62,15 +29,6 @@ def test_init_writes_a_config_that_loads_and_never_replaces_one(tmp_path):
     assert [amdnode("init", "--config", path).returncode for _ in range(2)] == [0, 1]
     assert load_config(path).destinations[0].port == 4242
     assert path.stat().st_mode & 0o007 == 0
-
-
-def test_analyze_compares_a_patients_studies_in_the_order_of_their_dates(tmp_path):
-    images = [factory.line(StudyDate=day) for day in ("20260101", "20240101", "20250101")]
-    result = amdnode("analyze", *factory.save(tmp_path, *images), "--out", tmp_path / "out", "--json", "--images")
-    trends = [json.loads(line)["eyes"][0]["change"] for line in result.stdout.splitlines()]
-    dates = [[one["date"][:4] for trend in own for one in trend["earlier"]] for own in trends]
-    assert dates == [[], ["2024"], ["2024", "2025"]]
-    assert len(list(tmp_path.glob("out/*/OT-*.dcm"))) == 3
 
 
 def test_explain_saves_layers_and_an_activation_map_that_lies_on_the_lesions(tmp_path):

@@ -154,7 +154,7 @@ def test_the_overlay_lies_on_a_photographs_lesions_and_both_reports_open(show, t
     drawn = overlay(screen(page))
     assert bright[drawn].mean() > 0.6
     assert max(bright[flipped].mean() for flipped in (drawn[::-1], drawn[:, ::-1])) < 0.3
-    open_series(page, "report, amdnode revision 1")
+    open_series(page, "report, referral routine")
     page.get_by_text("At least intermediate AMD").first.wait_for()
     page.get_by_text("Not assessed").first.wait_for()
     open_series(page, "verified report")
