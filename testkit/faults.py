@@ -102,13 +102,8 @@ def chaos(folder, studies, kills, seed, full_disk=no_writes):
         for n in range(studies)
         for study in [factory.study(PatientID=f"ID-908-{n}")]
     ]
-    events = ["daemon", "worker"] * (kills // 2) + [
-        "outage",
-        "full disk",
-        "flapping",
-        "clock step",
-        "slow upload",
-    ] * max(1, kills // 10)
+    others = ["outage", "full disk", "flapping", "clock step", "slow upload"]
+    events = ["daemon", "worker"] * (kills // 2) + others * max(1, kills // 10)
     rng.shuffle(events)
     released = threading.Semaphore(0)
 
