@@ -35,7 +35,7 @@ def result(*readings, **settings):
         ({"present": ["amd", "neovascular", "other"]}, "Urgent referral", "Late AMD, neovascular; another abnormality"),
         ({"present": ["other", "disc_oedema"]}, "Urgent referral", "disc oedema is suspected"),
         (
-            R2 | {"unsure": ["proliferative"], "chances": {"proliferative": 0.3}},
+            R2 | {"unsure": ["proliferative"], "probabilities": {"proliferative": 0.3}},
             "Urgent referral",
             "proliferative retinopathy is strongly suspected; At least R2",
         ),
@@ -48,7 +48,7 @@ def test_the_deciding_finding_comes_first(seen, title, headline):
 
 
 def test_the_banner_holds_every_concern():
-    unsure = {"unsure": ["neovascular", "other"], "chances": {"neovascular": 0.05}}
+    unsure = {"unsure": ["neovascular", "other"], "probabilities": {"neovascular": 0.05}}
     headline = describe(result(reading(present=["amd"], spots=spots("drusen"), **unsure))).headline
     for concern in (
         "intermediate AMD",
