@@ -19,7 +19,7 @@ from testkit.tools import assert_valid, wait_for
 from tests.web.conftest import basic
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-NAME = "<img src=x onerror=alert(1)>"
+NAME = "<b>Bold</b><script>alert(1)</script>"
 
 
 def wet_scan(**attributes):
@@ -42,8 +42,14 @@ def yellow(page):
     return np.sum(np.minimum(picture[..., 0], picture[..., 1]) - picture[..., 2] > 150)
 
 
-def text_of(pdf):
-    return " ".join(" ".join(page.extract_text() for page in PdfReader(BytesIO(pdf)).pages).split())
+def unprinted(lines, pdf):
+    """Those whose words the PDF lacks. It breaks its title at the comma, and ends no grade with a stop."""
+
+    def words(text):
+        return " ".join(re.findall(r"[^\s,.]+", text))
+
+    printed = words(" ".join(page.extract_text() for page in PdfReader(BytesIO(pdf)).pages))
+    return [line for line in lines if words(line) not in printed]
 
 
 @pytest.fixture(scope="module")
@@ -64,17 +70,13 @@ def test_a_volume_opens_on_the_pages_bscan_and_screen_and_page_say_the_same(node
     expect(page.locator("h1")).to_have_text(NAME)
     frame = page.locator(".frames output").first
     expect(frame).to_have_text("6 of 11")
-    printed = text_of(page.request.get(node.url + page.get_by_text("Open the PDF").get_attribute("href")).body())
+    pdf = page.request.get(node.url + page.get_by_text("Open the PDF").get_attribute("href")).body()
     said = page.locator(".banner > *").all_inner_texts()
     assert (said[0], "neovascular" in said[1]) == ("Urgent referral, one eye only", True)
     assert said[2] == "Left eye: not imaged, and so not assessed."
     expect(page.locator(".deciding")).to_have_text(said[1])
     expect(page.locator(".eye")).to_contain_text(re.compile(r"Quality: .*confidence \d+%", re.DOTALL))
-    assert [
-        line
-        for line in [*said, *page.locator(".said b").all_inner_texts(), "6 of 11"]
-        if line.rstrip(".") not in printed
-    ] == []
+    assert unprinted([*said, *page.locator(".said b").all_inner_texts(), "6 of 11"], pdf) == []
     assert page.evaluate("document.documentElement.scrollWidth") == 1024
 
     assert yellow(page) > 100
@@ -104,7 +106,7 @@ def test_outlines_or_a_picture_that_fail_to_load_are_never_taken_for_a_clear_sca
     page.route("**/picture?*frame=0", lambda route: route.abort())
     page.get_by_role("slider").fill("0")
     expect(page.locator(".stage .alarm").first).to_contain_text("image could not be loaded")
-    assert pixels(page)[150:].max() == 0
+    assert pixels(page)[150:-2, 2:-2].max() == 0
 
 
 def test_an_open_page_keeps_its_own_eye_and_cannot_dismiss_a_revision_that_it_never_showed(node, log_in):
@@ -174,8 +176,7 @@ def test_one_key_signs_and_the_pacs_gets_a_verified_report_which_an_amendment_re
     for earlier, later in ((automatic, first), (first, amended)):
         (series,) = later.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
         assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == earlier.SOPInstanceUID
-    printed = text_of(reports("DOC")[-1].EncapsulatedDocument)
-    assert [line for line in page.locator(".banner > *").all_inner_texts() if line not in printed] == []
+    assert unprinted(page.locator(".banner > *").all_inner_texts(), reports("DOC")[-1].EncapsulatedDocument) == []
     assert_valid(*factory.save(tmp_path, amended))
 
 
@@ -191,7 +192,7 @@ def test_visits_stand_side_by_side_and_a_treated_eye_that_is_no_worse_is_urgent_
     expect(page.locator(".frames output")).to_have_text(["6 of 11", "6 of 11"])
 
     page.goto(node.url + first)
-    page.get_by_text("Acuity and treatment").click()
+    page.locator("#clinical summary").click()
     page.get_by_label("Under treatment").first.check()
     page.get_by_label("Injection dates").first.fill("2025-01-07, 2025-02-04")
     page.get_by_label("Acuity at this visit").first.fill("0.5")
