@@ -72,20 +72,23 @@ def step_clock(folder, seconds):
 
 
 def holds_up_others(node, slow, other):
-    """Uploads `slow` by STOW-RS a byte at a time, until `other` has been analysed or five minutes have passed."""
+    """Uploads `slow` by STOW-RS a byte at a time, until `other` has been analysed or nothing has for five minutes.
 
-    def is_analysed():
-        return any(event["study"] == other.StudyInstanceUID for event in node.events("analysed"))
+    So a study that only waits its turn in a long queue does not count as held up.
+    """
 
     def body():
         yield b"--b\r\n\r\n" + content[:200]
         node.send(other)
-        for sent in range(200, 800):
+        analysed, progress = [], time.monotonic()
+        for sent in range(200, len(content)):
             yield content[sent : sent + 1]
             time.sleep(0.5)
-            if is_analysed():
+            if (now := [event["study"] for event in node.events("analysed")]) != analysed:
+                analysed, progress = now, time.monotonic()
+            if other.StudyInstanceUID in analysed or time.monotonic() > progress + 300:
                 break
-        held.append(not is_analysed())
+        held.append(other.StudyInstanceUID not in analysed)
         yield content[sent + 1 :] + b"\r\n--b--"
 
     held, content = [], factory.save(node.log.parent, slow)[0].read_bytes()
