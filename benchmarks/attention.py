@@ -63,7 +63,7 @@ def score(model: Model, task: OctSegment) -> dict[str, float]:
 
 def main(data: Path, work: Path) -> None:
     corpus = read_corpus(data)
-    for attention in get_args(Attention):
+    for attention in get_args(Attention.__value__):
         task = type(
             "Variant", (OctSegment,), {"network": NetworkDef.of(UNET, blocks=[1, 1, 1, 1], attention=attention)}
         )

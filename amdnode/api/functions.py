@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeAlias
 
 from pydicom import Dataset
 
@@ -21,8 +20,8 @@ from amdnode.workers.local import AnalysisFailed, Job, Product, run
 
 __all__ = ["Report", "StudyResult", "UserError", "analyze", "analyze_each"]
 
-AnyPath: TypeAlias = str | os.PathLike[str]
-Inputs: TypeAlias = AnyPath | Dataset | Iterable[AnyPath | Dataset]
+type AnyPath = str | os.PathLike[str]
+type Inputs = AnyPath | Dataset | Iterable[AnyPath | Dataset]
 
 
 def analyze(

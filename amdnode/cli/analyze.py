@@ -99,7 +99,7 @@ def analyze(
     raise typer.Exit(1 if failed or not studies else 0)
 
 
-def _reports(batch: "Batch", journal: "Journal | None", failed: list[Path]) -> Iterator["Report"]:
+def _reports(batch: Batch, journal: Journal | None, failed: list[Path]) -> Iterator[Report]:
     from amdnode.cli.display import err, progress, say
     from amdnode.workers.local import AnalysisFailed, OutOfService
 

@@ -99,7 +99,7 @@ def dataset(
     say(f"Next: amdnode evaluate {out} --out evaluation")
 
 
-def _signed(ledger: "Ledger") -> tuple[list["Entry"], list[Path]]:
+def _signed(ledger: Ledger) -> tuple[list[Entry], list[Path]]:
     """The grades, and those of their images that the node still holds."""
     from amdnode.dataset.signed import signed_entries
     from amdnode.node.review.labels import signed_studies

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -19,7 +19,6 @@ if not out.is_terminal:
     out.width = 200
 _LINE_SECONDS = 15
 _HEADINGS = {"amd": "AMD", "areds": "AREDS", "icdr": "ICDR"}
-Item = TypeVar("Item")
 
 
 def plain(value: object) -> str:
@@ -40,8 +39,8 @@ def show_table(title: str, rows: Sequence[Mapping[str, object]]) -> None:
         out.print(table)
 
 
-def show_study(study: "StudyResult") -> None:
-    def grade(scale: "ScaleResult | None") -> str:
+def show_study(study: StudyResult) -> None:
+    def grade(scale: ScaleResult | None) -> str:
         return "not assessed" if scale is None else scale.grade or "NOT GRADED"
 
     title = f"Study {study.study_instance_uid}: referral {study.referral}"
@@ -85,7 +84,7 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
         yield update
 
 
-def track(title: str, items: Iterable[Item], total: int | None = None) -> Iterator[Item]:
+def track[Item](title: str, items: Iterable[Item], total: int | None = None) -> Iterator[Item]:
     with progress(title, len(items) if isinstance(items, Sequence) else total) as update:
         for done, item in enumerate(items):
             update(done)

@@ -99,7 +99,7 @@ def evaluate(
         say(f"{out / 'models'} holds the bundles with the proposed thresholds.", err)
 
 
-def _show(evaluation: "Evaluation") -> None:
+def _show(evaluation: Evaluation) -> None:
     from amdnode.cli.display import say, show_table
 
     against = evaluation.content.get("against")
@@ -129,7 +129,7 @@ def _show(evaluation: "Evaluation") -> None:
         show_table("What they give on these eyes", _side_by_side(evaluation.content["thresholds"]["figures"]))
 
 
-def _side_by_side(tables: Mapping[str, "Table"]) -> list[dict[str, object]]:
+def _side_by_side(tables: Mapping[str, Table]) -> list[dict[str, object]]:
     return [
         {"images": kind, "figure": name, "count": figure.count}
         | {title: _written(table.get(kind, {}).get(name)) for title, table in tables.items()}
@@ -138,14 +138,14 @@ def _side_by_side(tables: Mapping[str, "Table"]) -> list[dict[str, object]]:
     ]
 
 
-def _matrix_rows(matrix: "Matrix") -> list[dict[str, object]]:
+def _matrix_rows(matrix: Matrix) -> list[dict[str, object]]:
     return [
         {"graders, against amdnode": grade, **dict(zip(matrix.amdnode, counts, strict=True))}
         for grade, counts in zip(matrix.reference, matrix.counts, strict=True)
     ]
 
 
-def _written(figure: "Estimate | None") -> str:
+def _written(figure: Estimate | None) -> str:
     if not figure:
         return ""
     return f"{figure.value:.3f}" + (" ({:.3f} to {:.3f})".format(*figure.interval) if figure.interval else "")

@@ -21,12 +21,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tabl
 LabelledFolder = Annotated[Path, typer.Argument(help="A folder with photos.csv, bscans.csv or both.")]
 ModelsFolder = Annotated[Path | None, typer.Option("--models", help="Bundles to use instead of the shipped ones.")]
 DeviceName = Annotated[
-    Device, typer.Option(help="auto is cuda if there is a GPU; reference is float32 MONAI, and slow.")
+    Device,
+    typer.Option(
+        metavar="auto|cpu|cuda|reference", help="auto is cuda if there is a GPU; reference is float32 MONAI, and slow."
+    ),
 ]
 ProtocolsFolder = Annotated[Path | None, typer.Option("--protocols", help="The site's own protocol files.")]
 
 
-def load_as_owner(config: Path) -> "Config":
+def load_as_owner(config: Path) -> Config:
     """As root, the command goes on as the data folder's owner: it then sees what the node sees, and writes what the
     node can read."""
     from amdnode.config.file import load_config
@@ -40,7 +43,7 @@ def load_as_owner(config: Path) -> "Config":
     return settings
 
 
-def open_ledger(config: Path) -> tuple["Config", "Ledger"]:
+def open_ledger(config: Path) -> tuple[Config, Ledger]:
     from amdnode.node.ledger.database import Ledger
 
     settings = load_as_owner(config)

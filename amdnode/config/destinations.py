@@ -1,6 +1,6 @@
 """Where results are sent."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -89,4 +89,4 @@ class FhirDestination(HttpDestination, RecordSystem):
     patient_system: Annotated[str, Field(pattern=r"^[a-z]+:\S+$")] | None = None
 
 
-Recipient: TypeAlias = Destination | WebDestination | Hl7Destination | FhirDestination
+type Recipient = Destination | WebDestination | Hl7Destination | FhirDestination

@@ -68,7 +68,7 @@ def _points(path: Path) -> tuple[Floats, Floats]:
     for place, cells in read_table(path, lambda names: {*_POINT_COLUMNS} <= {*names}, ", ".join(_POINT_COLUMNS)):
         try:
             pairs.append(np.asarray_chkfinite([float(cells[name].replace(",", ".")) for name in _POINT_COLUMNS]))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise UserError(f"{place}: give four numbers, in pixels from the top left corner.") from None
     table = np.reshape(pairs, (-1, 4))
     return table[:, :2].copy(), table[:, 2:].copy()

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
 
 import cv2
 import numpy as np
@@ -11,7 +10,6 @@ from amdnode.domain.arrays import Floats, Pixels, resize
 from amdnode.domain.images import Kind
 from amdnode.fundus.field import enhance, view_of
 
-Item = TypeVar("Item")
 _SIDE = 96
 # The correlation of the detail. A photograph's field is found anew in each copy, which moves it a little.
 _SAME_FROM = {Kind.PHOTOGRAPH: 0.82, Kind.OCT: 0.98}
@@ -26,7 +24,7 @@ def fingerprint(pixels: Pixels) -> Floats:
     return detail / max(np.linalg.norm(detail), 1e-6)
 
 
-class Duplicates(Generic[Item]):
+class Duplicates[Item]:
     """Only images that share a band of a random-projection hash are compared, so the work stays near linear."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
 
@@ -156,7 +156,7 @@ class Corpus:
     scans: list[ScanRow]
     lesions: tuple[SiteLesion, ...] = ()
 
-    def select(self, part: str) -> "Corpus":
+    def select(self, part: str) -> Corpus:
         """The rows of a split (`train`, `test`) or of a part of the train split (`fit`, `validation`), or `all`."""
         return Corpus(
             [row for row in self.photos if part in (row.split, row.part, "all")],
@@ -164,7 +164,7 @@ class Corpus:
             self.lesions,
         )
 
-    def reliable(self) -> "Corpus":
+    def reliable(self) -> Corpus:
         """Without the labels that a public collection is known to have wrong."""
         return Corpus([_reliable(row) for row in self.photos], [_reliable(row) for row in self.scans], self.lesions)
 
@@ -181,16 +181,12 @@ def read_corpus(folder: Path) -> Corpus:
     return corpus
 
 
-AnyRow = TypeVar("AnyRow", bound=Row)
-AnyLine = TypeVar("AnyLine", bound=BaseModel)
-
-
-def _reliable(row: AnyRow) -> AnyRow:
+def _reliable[AnyRow: Row](row: AnyRow) -> AnyRow:
     blanks = {name: type(row).model_fields[name].default for name in UNRELIABLE.get(row.dataset, ())}
     return row.model_copy(update=blanks) if blanks else row
 
 
-def _read(table: Path, kind: type[AnyLine]) -> list[AnyLine]:
+def _read[AnyLine: BaseModel](table: Path, kind: type[AnyLine]) -> list[AnyLine]:
     if not table.exists():
         return []
     required = [name for name, field in kind.model_fields.items() if field.is_required()]
@@ -198,7 +194,7 @@ def _read(table: Path, kind: type[AnyLine]) -> list[AnyLine]:
     return [_row(kind, cells, table.parent, place) for place, cells in rows]
 
 
-def _row(kind: type[AnyLine], cells: dict[str, str], folder: Path, place: str) -> AnyLine:
+def _row[AnyLine: BaseModel](kind: type[AnyLine], cells: dict[str, str], folder: Path, place: str) -> AnyLine:
     values: dict[str, Any] = {
         name: folder / cell.replace("\\", "/") if name in _FILES else unicodedata.normalize("NFKC", cell)
         for name, cell in cells.items()

@@ -10,7 +10,7 @@ from amdnode.demo.pacs import LOOPBACK
 
 
 class _MllpHandler(StreamRequestHandler):
-    server: "Ehr"
+    server: Ehr
 
     def handle(self) -> None:
         block = b""

@@ -37,7 +37,7 @@ def _as_dicom(file: Path) -> Dataset:
         try:
             identify(file)
             return dcmread(file)
-        except (Unidentifiable, OSError, EOFError, ValueError):
+        except Unidentifiable, OSError, EOFError, ValueError:
             raise UserError(f"{file} is a damaged DICOM file. Export it again.") from None
     pixels, study = read_picture(file, colour=True), dicom.new_study("Demo: picture file")
     return (

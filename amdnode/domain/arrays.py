@@ -1,16 +1,16 @@
 """Array types, and the conversions that training and serving must agree on."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels: TypeAlias = NDArray[np.uint8]
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-Point: TypeAlias = tuple[float, float]  # x, y
+type Pixels = NDArray[np.uint8]
+type Floats = NDArray[np.floating[Any]]
+type Mask = NDArray[np.bool_]
+type Point = tuple[float, float]  # x, y
 INPUT_MEAN, INPUT_SCALE = 128.0, 64.0
 
 

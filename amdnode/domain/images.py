@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:  # the ledger's commands need these names, and should start without NumPy
     from amdnode.domain.arrays import Pixels, Point
 
-Laterality: TypeAlias = Literal["R", "L"]
+type Laterality = Literal["R", "L"]
 EYE_NAMES: dict[Laterality | None, str] = {"R": "right eye", "L": "left eye", None: "eye of unknown side"}
 OUTER_EYE = "photograph of the outer eye; only colour fundus photographs are graded"
 

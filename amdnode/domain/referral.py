@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from typing import Literal
 
-ReferralName: TypeAlias = Literal["none", "routine", "review", "urgent"]
+type ReferralName = Literal["none", "routine", "review", "urgent"]
 
 
 class Referral(IntEnum):
@@ -17,7 +17,7 @@ class Referral(IntEnum):
         return self.name.lower()
 
     @classmethod
-    def named(cls, name: object) -> "Referral":
+    def named(cls, name: object) -> Referral:
         if str(name).upper() not in cls.__members__:
             raise ValueError(f"use one of {', '.join(map(str, cls))}")
         return cls[str(name).upper()]

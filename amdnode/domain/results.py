@@ -4,7 +4,7 @@ The ledger holds results from earlier releases, so a new field needs a default.
 """
 
 import datetime
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,10 +13,10 @@ from amdnode.domain.images import Laterality
 from amdnode.domain.referral import ReferralName as ReferralName
 from amdnode.domain.visits import Omittable, Technique
 
-Course: TypeAlias = Literal["drier", "the same", "wetter"]
-FluidState: TypeAlias = Literal["present", "none", "uncertain"]
-FoveaMethod: TypeAlias = Literal["pit", "learnt", "earlier_visit", "centre"]
-QualityName: TypeAlias = Literal["usable", "below_standard", "unusable"]
+type Course = Literal["drier", "the same", "wetter"]
+type FluidState = Literal["present", "none", "uncertain"]
+type FoveaMethod = Literal["pit", "learnt", "earlier_visit", "centre"]
+type QualityName = Literal["usable", "below_standard", "unusable"]
 
 
 class _FrozenModel(BaseModel):

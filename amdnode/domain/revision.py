@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from amdnode.domain.cameras import Exposure
 from amdnode.domain.clinical import ClinicalFacts
 from amdnode.domain.referral import Referral
 from amdnode.domain.visits import Visit
 
-ResultKind: TypeAlias = Literal["seg", "sr", "pdf", "images"]
+type ResultKind = Literal["seg", "sr", "pdf", "images"]
 KIND_OF_MODALITY: dict[str, ResultKind] = {"SEG": "seg", "SR": "sr", "DOC": "pdf", "OT": "images"}
 USUAL_KINDS: frozenset[ResultKind] = frozenset({"seg", "sr", "pdf"})
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from amdnode.domain.images import Laterality
 from amdnode.domain.signed import SignedGrade
 
-Value = TypeVar("Value")
-Omittable: TypeAlias = Annotated[Value | None, Field(exclude_if=lambda value: value is None)]  # no key, and no null
-Technique: TypeAlias = Literal["photograph", "OCT volume", "OCT lines"]
+type Omittable[Value] = Annotated[Value | None, Field(exclude_if=lambda value: value is None)]  # no key, and no null
+type Technique = Literal["photograph", "OCT volume", "OCT lines"]
 # Each measurement's name in a report, and its unit.
 MEASURES = {
     "drusen_area_mm2": ("Drusen area in the macula", "mm²"),
@@ -69,7 +68,7 @@ class EyeRecord(BaseModel, frozen=True):
         """A visit has one record for each."""
         return self.laterality, self.technique, self.device
 
-    def unlike(self, other: "EyeRecord") -> str | None:
+    def unlike(self, other: EyeRecord) -> str | None:
         """Why its figures cannot be set against those of another record of the same eye and technique."""
         if self.device != other.device:
             return "another device"
@@ -91,7 +90,7 @@ class Visit(BaseModel, frozen=True):
         sides |= {eye.laterality for eye in self.signed.eyes} if self.signed else set()
         return {"R", "L", None} if None in sides else sides
 
-    def earlier_among(self, visits: Iterable["Visit"]) -> tuple["Visit", ...]:
+    def earlier_among(self, visits: Iterable[Visit]) -> tuple[Visit, ...]:
         """Those of the same patient that were taken before this one and show one of its eyes, oldest first."""
         history = history_of(self.patient, self.study_uid, self.taken, visits)
         found = [visit for visit in history if visit.taken < self.taken and self.sides & visit.sides]

@@ -6,7 +6,6 @@ resamplings are one array operation, where scikit-learn and MONAI would take a c
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +14,8 @@ from scipy.special import betaincinv
 from amdnode.domain.arrays import Floats, Mask
 
 _RESAMPLES, _AT_ONCE = 1000, 100
-Statistic: TypeAlias = Callable[[Floats, Floats], Floats]  # NaN where it is undefined
-Observed: TypeAlias = Sequence[tuple[str, ArrayLike]]  # each names its patient first
+type Statistic = Callable[[Floats, Floats], Floats]  # NaN where it is undefined
+type Observed = Sequence[tuple[str, ArrayLike]]  # each names its patient first
 
 
 @dataclass(frozen=True)

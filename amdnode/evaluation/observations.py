@@ -1,7 +1,6 @@
 """What is observed of any eye, photographed or scanned: its referral and its outlines."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +17,7 @@ from amdnode.support.errors import UserError
 
 # A figure's name and one eye's part in it: score and truth for an AUC, pixel counts for an area under
 # precision-recall, prediction and reference for a kappa or a measurement, otherwise numerator and denominator.
-Observation: TypeAlias = tuple[str, ArrayLike]
+type Observation = tuple[str, ArrayLike]
 
 
 def referrals(truth: Truth, prediction: Prediction) -> Iterator[Observation]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,8 @@ from amdnode.ingest.pictures import wrap_bscans, wrap_photograph
 from amdnode.nets.engine import Models
 from amdnode.report.outcome import Outcome
 
-Histograms: TypeAlias = dict[str, NDArray[np.intp]]  # see `logit_histograms`
-Detector: TypeAlias = Callable[[Row, Photograph, Models], tuple[Detection, Histograms]]
+type Histograms = dict[str, NDArray[np.intp]]  # see `logit_histograms`
+type Detector = Callable[[Row, Photograph, Models], tuple[Detection, Histograms]]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -15,8 +14,8 @@ from amdnode.evaluation.metrics import Estimate, Statistic, estimate
 from amdnode.evaluation.scoring import VISIT, CaseResult
 from amdnode.grading.protocol import Protocol
 
-Grouping: TypeAlias = Callable[[EyeCase], list[str]]
-Table: TypeAlias = dict[str, dict[str, Estimate]]  # by group, then by name
+type Grouping = Callable[[EyeCase], list[str]]
+type Table = dict[str, dict[str, Estimate]]  # by group, then by name
 KIND_NAMES = {Kind.PHOTOGRAPH: "photographs", Kind.OCT: "OCT"}
 MEASURED = ("_area_mm2", "_area_percent", "_thickness_px")  # observed as a measurement and its reference
 _STATISTICS: dict[tuple[str, ...], Statistic] = {  # by the ending of a figure's name; any other is a share

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from functools import reduce
 from operator import or_
-from typing import TypeVar
 
 from amdnode.dataset.keywords import ABNORMAL
 from amdnode.dataset.tables import PhotoRow, ScanRow
@@ -16,7 +15,6 @@ _OTHER_FINDINGS = frozenset(
     {"epiretinal_membrane", "macular_hole", "lamellar_hole", "vitreomacular_traction"}
     | {"vein_occlusion", "artery_occlusion"}
 )
-Label = TypeVar("Label")
 
 
 class Condition(Flag):
@@ -98,7 +96,7 @@ def of_scan(rows: Sequence[ScanRow], *, outlined: bool) -> Truth:
 def of_visit(eyes: Sequence[Truth]) -> Truth:
     """The worse eye's. A visit is healthy only if every eye is, and has a label only if every eye has it."""
 
-    def worst(labels: list[Label | None], order: Sequence[Label]) -> Label | None:
+    def worst[Label](labels: list[Label | None], order: Sequence[Label]) -> Label | None:
         return None if None in labels else _gravest(labels, order)
 
     conditions = reduce(or_, (eye.conditions for eye in eyes))
@@ -118,7 +116,7 @@ def of_visit(eyes: Sequence[Truth]) -> Truth:
     )
 
 
-def _gravest(labels: Iterable[Label | None], order: Sequence[Label]) -> Label | None:
+def _gravest[Label](labels: Iterable[Label | None], order: Sequence[Label]) -> Label | None:
     return max((label for label in labels if label is not None), key=order.index, default=None)
 
 

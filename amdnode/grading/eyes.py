@@ -48,7 +48,7 @@ class Eye:
         ruled_out = wet and wet.call is Call.ABSENT and not self.incomplete
         return "dry" if amd and amd.grade and amd.seen and ruled_out else None
 
-    def with_reasons(self, reasons: Iterable[Reason]) -> "Eye":
+    def with_reasons(self, reasons: Iterable[Reason]) -> Eye:
         """Most urgent first, and each once."""
         ordered = sorted([*self.reasons, *reasons], key=lambda reason: -reason.referral)
         distinct: dict[str, Reason] = {}

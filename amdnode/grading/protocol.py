@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
@@ -15,7 +15,7 @@ from amdnode.domain.referral import Referral
 from amdnode.domain.visits import MEASURES
 
 _DEGREES = 20
-OperatingPoint: TypeAlias = Literal["sensitive", "balanced", "specific"]
+type OperatingPoint = Literal["sensitive", "balanced", "specific"]
 
 
 def _one_of(names: Collection[str]) -> Callable[[str], str]:

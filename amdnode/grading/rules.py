@@ -34,7 +34,7 @@ class Verdict:
     doubts: tuple[Reason, ...] = ()  # why a stated grade may be worse, each with the referral if it is
     unstated: tuple[Reason, ...] = ()  # what supports a referral although no stated grade says so
 
-    def withheld(self, reason: str, suspected: Referral = Referral.NONE) -> "Verdict":
+    def withheld(self, reason: str, suspected: Referral = Referral.NONE) -> Verdict:
         unstated = self.unstated
         if self.grade and self.grade.referral and self.grounds:
             rule = self.grounds.rule

@@ -9,7 +9,7 @@ from datetime import date, datetime, time, timedelta
 from functools import cache
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from pydicom import Dataset
 from pydicom.datadict import dictionary_VR
@@ -26,7 +26,7 @@ from amdnode.ingest.reading import read_file
 if TYPE_CHECKING:
     from amdnode.domain.arrays import Pixels
 
-Head: TypeAlias = tuple[bytes, UID]  # the first bytes of a data set, and its transfer syntax
+type Head = tuple[bytes, UID]  # the first bytes of a data set, and its transfer syntax
 MANUFACTURER = "amdnode"
 _LAST_IDENTITY_TAG = 0x00200062  # Image Laterality
 _RESULT_MODALITIES = ("SEG", "SR", "DOC", "OT")
@@ -50,7 +50,7 @@ class Instance:
     path: Path
     header: Dataset
     # For what is no DICOM file, such as a picture or a dataset in memory. The header is then whole.
-    read_frames: "Callable[[], list[Pixels]] | None" = None
+    read_frames: Callable[[], list[Pixels]] | None = None
 
     @property
     def uid(self) -> str:
@@ -149,7 +149,7 @@ class Instance:
         return next(filter(None, (numbers(place, keyword, count) for place in places)), None)
 
 
-Source: TypeAlias = Path | Instance  # a DICOM file, or anything else with a header made for it
+type Source = Path | Instance  # a DICOM file, or anything else with a header made for it
 
 
 def identify(path: Path, head: Head | None = None) -> Instance:
@@ -198,7 +198,7 @@ def text(dataset: Dataset, keyword: str) -> str:
 def numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | None:
     try:
         values = tuple(float(part) for part in _values(dataset, keyword))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return values if len(values) == count and all(map(math.isfinite, values)) else None
 

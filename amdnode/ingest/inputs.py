@@ -9,7 +9,6 @@ from datetime import datetime
 from functools import partial
 from itertools import pairwise
 from pathlib import Path, PureWindowsPath
-from typing import TypeAlias
 
 import numpy as np
 from pydicom import Dataset
@@ -26,7 +25,7 @@ from amdnode.ingest.pixels import decode_dataset
 from amdnode.ingest.triage import subject_rank
 from amdnode.support.pictures import SUFFIXES
 
-Spacing: TypeAlias = tuple[float, float, float]  # in mm: between rows, between columns and between B-scans
+type Spacing = tuple[float, float, float]  # in mm: between rows, between columns and between B-scans
 _LEAST_VOLUME = 3  # B-scans
 # Neighbours in 60 real volumes correlated by 0.66 or more, and different eyes' B-scans mostly by less than this.
 _LEAST_CORRELATION = 0.6

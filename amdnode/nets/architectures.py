@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeAlias
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -59,7 +58,7 @@ class Classifier(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.net(images)
 
-    def train(self, mode: bool = True) -> "Classifier":
+    def train(self, mode: bool = True) -> Classifier:
         super().train(mode)
         for module in self._frozen:
             module.eval()
@@ -130,7 +129,8 @@ class ResNetUnet(nn.Module):
         self.encoder = nn.ModuleDict({name: getattr(resnet, name) for name in ("conv1", "bn1", *self._stages)})
         self.attend = nn.ModuleList(after_stage(attention, 2 << depth) for depth in range(len(blocks) + 1))
         deeper = (*widths[1 : len(blocks)], channels[len(blocks)])
-        self.steps = nn.ModuleList(map(partial(_Step, gated=attention == "gates"), deeper, channels, widths))
+        step = partial(_Step, gated=attention == "gates")
+        self.steps = nn.ModuleList(map(step, deeper, channels, widths, strict=False))
         self.head = nn.Conv2d(widths[0], out_channels, 1)
         self.head.bias = nn.Parameter(torch.full((out_channels,), float(_NOTHING_HERE)))
 
@@ -159,7 +159,7 @@ class ResNetUnet(nn.Module):
         self.encoder.load_state_dict({name: weights[name] for name in self.encoder.state_dict()})
 
 
-Net: TypeAlias = Classifier | ResNetUnet
+type Net = Classifier | ResNetUnet
 
 
 def build(network: NetworkDef) -> Net:

@@ -1,13 +1,13 @@
 """Blocks that turn an encoder stage toward its own salient places. Neither needs labels, and each learns one gain."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import torch
 from torch import nn
 from torch.nn import functional
 
 # MONAI's gates on the skip connections, or one of the blocks below after each encoder stage.
-Attention: TypeAlias = Literal["none", "gates", "threshold", "keypoints"]
+type Attention = Literal["none", "gates", "threshold", "keypoints"]
 _NEIGHBOURHOOD = 9
 _SMALLEST_DRUSE_PX = 4  # 63 µm across a standardised B-scan
 _LEAST_CONTRAST = 0.03

@@ -53,7 +53,7 @@ def read_bundle(folder: Path) -> Bundle:
         spoilt = [name for name in {ONNX, *metadata.sha256} - {WEIGHTS} if not is_intact(folder, metadata, name)]
     except OSError as error:
         raise UserError(f"Cannot read the model file {error.filename}: {error.strerror}. {remedy}") from None
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise UserError(f"{folder / METADATA} or {folder / INFERENCE} is damaged. {remedy}") from None
     if spoilt:
         raise UserError(f"{folder / spoilt[0]} does not match its checksum. {remedy}")

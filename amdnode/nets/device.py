@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from amdnode.support.errors import UserError
 
 # `cpu` runs the int8 exports. `cuda` and `reference` run the MONAI networks in float32, the latter on the processor.
-Device: TypeAlias = Literal["auto", "cpu", "cuda", "reference"]
+type Device = Literal["auto", "cpu", "cuda", "reference"]
 _DRIVER = Path("/dev/nvidiactl")
 _NO_GPU = "No GPU is in reach. Check NVIDIA's driver, that this user may open it, and that torch is a CUDA build."
 

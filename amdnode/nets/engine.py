@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 import cv2
 import numpy as np
@@ -17,10 +16,8 @@ from amdnode.domain.evidence import Call, Score
 from amdnode.nets.bundle import ONNX, Bundle, read_bundles
 from amdnode.nets.device import Device, choose_device
 
-Network: TypeAlias = Callable[[Sequence[Pixels]], list[Floats]]
-Wrapper: TypeAlias = Callable[[Bundle, Network], Network]  # stands between a model and its network, as a cache does
-Item = TypeVar("Item")
-Done = TypeVar("Done")
+type Network = Callable[[Sequence[Pixels]], list[Floats]]
+type Wrapper = Callable[[Bundle, Network], Network]  # stands between a model and its network, as a cache does
 _LARGE_PX = 300_000  # such an image keeps every core busy by itself
 _MOST_LANES = 4  # each holds an image in memory, and more would only queue for the interpreter
 
@@ -112,13 +109,13 @@ class Models(dict[str, Model]):
         """Side by side, rather than each when it is first used."""
         list(self.each(Model.load, [model for name, model in self.items() if name.startswith(prefix)]))
 
-    def singly(self) -> "Models":
+    def singly(self) -> Models:
         """The same models, for one image at a time."""
         twin = copy.copy(self)
         twin.lanes = 1
         return twin
 
-    def each(self, work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
+    def each[Item, Done](self, work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
         """As `map`, on several threads. It takes an item only when a thread is free for it."""
         if self.lanes == 1:
             yield from map(work, items)

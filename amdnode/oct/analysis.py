@@ -32,7 +32,7 @@ def analyse_scan(
     grid = grid_of(scan)
     traces, loads, per_frame = zip(*models.each(partial(_read, grid, models), scan.frames), strict=True)
     quality.require_retina(per_frame)
-    readable = np.array(list(map(quality.is_readable, per_frame, traces)))
+    readable = np.array(list(map(quality.is_readable, per_frame, traces, strict=True)))
     scores, contradicted = _stage(per_frame, loads, readable)
 
     parallel = scan.raster or len(traces) >= staging.DENSE_VOLUME

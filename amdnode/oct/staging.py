@@ -48,13 +48,13 @@ def pool(frames: Sequence[Score], readable: Sequence[bool], outlined: Sequence[b
     judged = list(compress(frames, readable)) or list(frames)
     believed, alarm = max(judged), max(frames)
     if len(judged) >= DENSE_VOLUME:
-        believed = max(map(min, judged, judged[1:]))
+        believed = max(map(min, judged, judged[1:], strict=False))
         if believed.call is Call.PRESENT:
             return believed
         backed = [score for score, *keep in zip(frames, readable, outlined, strict=True) if all(keep)]
         doubted = any(min(pair).call is Call.UNSURE for pair in pairwise(backed))
         believed = Score(believed.probability, min(believed.call, Call(doubted)))
-        alarm = max(*map(min, frames, frames[1:]), *backed)
+        alarm = max(*map(min, frames, frames[1:], strict=False), *backed)
     if alarm.call is Call.PRESENT and believed.call < Call.PRESENT:
         return Score((alarm.probability + believed.probability) / 2, Call.UNSURE)
     return believed

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 from amdnode.domain.arrays import Pixels, Point
 from amdnode.domain.cameras import Exposure
@@ -30,8 +29,8 @@ from amdnode.report.page.stored import to_thumbnail
 from amdnode.report.parts import Failures
 from amdnode.report.seg import Planes, pack
 
-OnAnalysis: TypeAlias = Callable[[Layout, Analysis], None]
-Detect: TypeAlias = Callable[[Layout, Photograph], Detection]
+type OnAnalysis = Callable[[Layout, Analysis], None]
+type Detect = Callable[[Layout, Photograph], Detection]
 _AT_A_TIME = 30  # images among which dirt is looked for; each takes a few megabytes until then
 _FAILED = "the analysis failed on this image; it needs a person's reading"
 _MACHINE_FAILED = "the node ran out of memory or another resource on this image, which may be sound; analyse it again"

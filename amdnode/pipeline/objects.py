@@ -28,8 +28,8 @@ class Objects(Sequence[Dataset]):
     @overload
     def __getitem__(self, index: int) -> Dataset: ...
     @overload
-    def __getitem__(self, index: slice) -> "Objects": ...
-    def __getitem__(self, index: int | slice) -> "Dataset | Objects":
+    def __getitem__(self, index: slice) -> Objects: ...
+    def __getitem__(self, index: int | slice) -> Dataset | Objects:
         if isinstance(index, slice):
             return Objects(self._items[index])
         return item.whole() if isinstance(item := self._items[index], Overlay) else item

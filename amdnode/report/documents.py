@@ -3,7 +3,7 @@
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import highdicom as hd
@@ -23,7 +23,7 @@ from amdnode.report.parts import Failures
 from amdnode.report.pictures import MAPS
 from amdnode.report.wording import StudyWording
 
-PicturesOf: TypeAlias = Callable[[ImageOutcome], dict[str, Pixels]]
+type PicturesOf = Callable[[ImageOutcome], dict[str, Pixels]]
 _PAGE_SERIES, _PICTURE_SERIES = 98, 99
 _LINE_PX = 17
 

@@ -1,7 +1,7 @@
 """A record as a FHIR R4 transaction: a DiagnosticReport and its Observations."""
 
 from base64 import b64encode
-from typing import Any, TypeAlias
+from typing import Any
 
 from fhirclient.models.bundle import Bundle
 
@@ -9,7 +9,7 @@ from amdnode.report import codes
 from amdnode.report.codes import Code
 from amdnode.report.record import Observation, Quantity, Record
 
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 PRIVATE_SYSTEM = "urn:uuid:6f0c1d52-8a43-4b7e-9d15-3c2e7a90b4f8"
 _SYSTEMS = {
     codes.SCHEME: PRIVATE_SYSTEM,

@@ -4,7 +4,6 @@ import re
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import hl7
 
@@ -20,8 +19,8 @@ class _Lines:
     texts: Sequence[str]
 
 
-_Field: TypeAlias = str | Sequence[str] | _Lines  # a sequence is one value's components
-_Segment: TypeAlias = tuple[str, dict[int, _Field]]
+type _Field = str | Sequence[str] | _Lines  # a sequence is one value's components
+type _Segment = tuple[str, dict[int, _Field]]
 _START = "MSH|^~\\&"
 _SEPARATORS = hl7.parse(f"{_START}|")
 _STATUSES = {Status.PRELIMINARY: "P", Status.FINAL: "F", Status.CORRECTED: "C"}

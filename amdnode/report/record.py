@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from enum import Enum
-from typing import Literal, TypeAlias
+from typing import Literal
 from uuid import NAMESPACE_OID, UUID, uuid5
 
 from pydicom import Dataset
@@ -23,7 +23,7 @@ from amdnode.report.codes import Code
 from amdnode.report.figures import figure, shown_image
 from amdnode.report.wording import EyeWording, GradeWording, StudyWording, describe
 
-Flag: TypeAlias = Literal["N", "A", "AA"]  # normal, abnormal, critically abnormal
+type Flag = Literal["N", "A", "AA"]  # normal, abnormal, critically abnormal
 _FLAGS: dict[Referral, Flag] = {Referral.NONE: "N", Referral.ROUTINE: "A", Referral.REVIEW: "A", Referral.URGENT: "AA"}
 _SIDES: dict[Laterality | None, str] = {"R": "OD", "L": "OS", None: "OX"}
 _LOINC = {"central_thickness_um": codes.SECTOR_THICKNESS["centre"], "centre_point_um": codes.CENTRE_POINT}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import repeat
-from typing import Any, TypeAlias
+from typing import Any
 
 from highdicom import sr
 from pydicom import Dataset, uid
@@ -26,7 +26,7 @@ from amdnode.report.outcome import ImageOutcome, Outcome
 from amdnode.report.parts import Failures
 from amdnode.report.wording import StudyWording
 
-Group: TypeAlias = sr.MeasurementsAndQualitativeEvaluations
+Group = sr.MeasurementsAndQualitativeEvaluations
 _DEVICE_UID = "2.25.182633190477163254071822960419380261744"
 
 

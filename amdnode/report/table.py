@@ -77,7 +77,7 @@ def _worth(image: ImageResult) -> tuple[bool, int, int]:
     """Fields overlap, so one image of each kind is measured: of the macula, the best, with the most lesions."""
     return (
         bool(image.etdrs if image.kind == "OCT" else image.fovea and image.fovea.seen),
-        -get_args(QualityName).index(image.quality),
+        -get_args(QualityName.__value__).index(image.quality),
         sum(finding.count or 0 for finding in image.findings),
     )
 

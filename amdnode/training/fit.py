@@ -40,7 +40,7 @@ class Schedule:
     only: tuple[str, ...] = ()  # if given, the last layer alone learns, and for these outputs alone
 
     @classmethod
-    def of(cls, task: Task, steps: int | None = None, only: tuple[str, ...] = ()) -> "Schedule":
+    def of(cls, task: Task, steps: int | None = None, only: tuple[str, ...] = ()) -> Schedule:
         if task.start:
             return cls(steps or task.tuning.steps, min(task.batch_size, _TUNING_BATCH), task.tuning.learning_rate, only)
         return cls(steps or task.steps, task.batch_size, task.learning_rate)

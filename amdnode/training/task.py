@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -22,7 +22,6 @@ from amdnode.nets.metadata import CLASSIFIER, AddedLesion, NetworkDef
 from amdnode.support.errors import UserError
 
 UNKNOWN = float("nan")
-Item = TypeVar("Item")
 
 
 class TooFewLabels(UserError):
@@ -157,7 +156,7 @@ class Task(ABC):
             self._models[name] = Model(read_bundle(folder), choose_device("auto"))
         return self._models[name]
 
-    def pick(self, rng: Generator, *groups: tuple[float, Sequence[Item]]) -> Item:
+    def pick[Item](self, rng: Generator, *groups: tuple[float, Sequence[Item]]) -> Item:
         """One item, from a group chosen by weight. Empty groups are passed over."""
         weights = np.array([weight if items else 0 for weight, items in groups])
         if not weights.any():

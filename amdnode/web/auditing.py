@@ -42,5 +42,5 @@ class Auditor:
         """A refusal stands even if the ledger cannot record it."""
         try:
             (self.note_once if once else self.note)(action, who, None, detail)
-        except (LedgerFault, SQLAlchemyError):
+        except LedgerFault, SQLAlchemyError:
             log.exception("refusal not recorded")

@@ -92,7 +92,7 @@ def router(service: Service, admit: Callable[[Request], str]) -> APIRouter:
         origin = intake.Origin(who, request.client.host if request.client else "")
         try:
             return _answer(await _receive(service, request, options[b"boundary"], origin))
-        except (ParseError, ClientDisconnect, TimeoutError):
+        except ParseError, ClientDisconnect, TimeoutError:
             raise HTTPException(400, "The request is malformed, or broke off. Send it again.") from None
 
     return routes

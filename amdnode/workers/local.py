@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
@@ -31,14 +31,13 @@ if TYPE_CHECKING:
     from amdnode.nets.engine import Models
 
 log = structlog.get_logger()
-Answer = TypeVar("Answer")
 _TRIES = 3  # a worker can die through no fault of the image in hand
 _NICENESS = 5  # a sender waits for the listener, so the listener comes first
 
 
 @dataclass(frozen=True)
 class Job:
-    files: "Sequence[Source]"
+    files: Sequence[Source]
     out: Path
     order: Order = field(default_factory=Order)
     refused: dict[Path, str] = field(default_factory=dict)
@@ -88,7 +87,7 @@ class Worker:
     def __init__(
         self,
         settings: AnalysisSettings,
-        protocol: "Protocol | None" = None,
+        protocol: Protocol | None = None,
         *,
         serving: bool = False,
         fork: bool = False,
@@ -121,12 +120,12 @@ class Worker:
         """Analyse some of a study's files, and keep what was found in `job.order.kept`."""
         self.call(_prepare, job, self._arguments[1])
 
-    def call(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
+    def call[Answer](self, function: Callable[..., Answer], *arguments: Any) -> Answer:
         """`function(models, *arguments)` in the child process. All of them must be picklable."""
         try:
             self._pipe.send((function, arguments))
             answer: Any = self._receive()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self._restart()
             raise AnalysisFailed("the analysis crashed or took too long") from None
         if isinstance(answer, AnalysisFailed):
@@ -144,7 +143,7 @@ class Worker:
                     in_hand = message
             except TimeoutError:
                 reason, timed_out = f"the analysis took longer than the limit of {self._image_seconds:g} seconds", True
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 reason = "the analysis crashed on this image, perhaps for lack of memory; it needs a person's reading"
             else:
                 if not isinstance(message, Product):
@@ -194,7 +193,7 @@ class Worker:
         return process, ours
 
 
-def _serve(pipe: Connection, settings: AnalysisSettings, protocol: "Protocol | None", serving: bool) -> None:
+def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | None, serving: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the parent decides when work ends
         signal.signal(number, signal.SIG_IGN)
     os.nice(_NICENESS if serving else 0)
@@ -221,14 +220,14 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: "Protocol | N
         pipe.send(run(job, models, protocol, pipe.send) if isinstance(job, Job) else _call(models, *job))
 
 
-def _call(models: "Models", function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _call(models: Models, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     try:
         return function(models, *arguments)
     except Exception as error:  # noqa: BLE001 - the parent raises it
         return _failure(error)
 
 
-def _prepare(models: "Models", job: Job, protocol: "Protocol | None") -> None:
+def _prepare(models: Models, job: Job, protocol: Protocol | None) -> None:
     from amdnode.pipeline import prepare
 
     prepare(job.files, models, job.order, protocol=protocol)
@@ -236,8 +235,8 @@ def _prepare(models: "Models", job: Job, protocol: "Protocol | None") -> None:
 
 def run(
     job: Job,
-    models: "Models",
-    protocol: "Protocol | None",
+    models: Models,
+    protocol: Protocol | None,
     on_files: Callable[[list[Path]], None],
     save: Callable[[Path, Any], None] = write,
 ) -> Product | AnalysisFailed:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from pynetdicom.status import code_to_category
 
@@ -31,11 +31,11 @@ class Answer:
 class Parcel:
     path: Path
     result: Result
-    record: "Record | None" = None  # for a record system
+    record: Record | None = None  # for a record system
 
 
 ACCEPTED = Answer(Disposition.ACCEPTED)
-Send: TypeAlias = Callable[[Parcel], Answer | None]  # None if the connection had already closed
+type Send = Callable[[Parcel], Answer | None]  # None if the connection had already closed
 _ALREADY_THERE = 0x0111
 _FAILURES = (
     (range(0xA700, 0xA800), Disposition.UNAVAILABLE, "out of resources"),

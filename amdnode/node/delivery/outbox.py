@@ -109,7 +109,7 @@ class Outbox:
             if not (parcel := self._parcel(path, delivery)):
                 return True
             answer = _NO_PATIENT if parcel.record and not parcel.record.subject.id else send(parcel)
-        except (Unreachable, UserError):
+        except Unreachable, UserError:
             raise
         except Exception as error:  # noqa: BLE001 - one object must not hold up the queue behind it
             answer = Answer(Disposition.FAILED, f"the stored result could not be sent: {describe(error)}")

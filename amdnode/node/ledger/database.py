@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from sqlalchemy import URL, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
@@ -22,8 +22,7 @@ from amdnode.support.errors import UserError
 FILE_NAME = "ledger.sqlite"
 FORMAT = "4"
 _BUSY_SECONDS = 30
-Done = TypeVar("Done")
-_Write: TypeAlias = tuple[Callable[[sqlite3.Connection], Any], Path, Future[Any]]
+type _Write = tuple[Callable[[sqlite3.Connection], Any], Path, Future[Any]]
 
 
 class LedgerFault(UserError):
@@ -43,7 +42,7 @@ class Ledger:
         self._queued: deque[_Write] = deque()
 
     @classmethod
-    def existing(cls, data_dir: Path) -> "Ledger":
+    def existing(cls, data_dir: Path) -> Ledger:
         if not (data_dir / FILE_NAME).exists():
             remedy = "`amdnode serve` makes the first, and `amdnode restore` replaces a lost one"
             raise UserError(f"{data_dir} holds no ledger. {remedy}. Is data_dir the right folder?")
@@ -65,7 +64,7 @@ class Ledger:
         with self._write_lock(), self._transaction("BEGIN IMMEDIATE") as session:
             yield session
 
-    def write_together(self, work: Callable[[sqlite3.Connection], Done], folder: Path) -> Done:
+    def write_together[Done](self, work: Callable[[sqlite3.Connection], Done], folder: Path) -> Done:
         """Flushes a folder, then commits. Threads that wait here share both, and so fail together."""
         future: Future[Done] = Future()
         self._queued.append((work, folder, future))

@@ -78,7 +78,7 @@ class TooLarge(Dropped):
 class Connection:
     """An association's socket, in the thread that pynetdicom reads it in. `store` gives each request its status."""
 
-    def __init__(self, association: Any, store: Callable[["Connection", Request], int]) -> None:
+    def __init__(self, association: Any, store: Callable[[Connection, Request], int]) -> None:
         self.association, self._store = association, store
         self._dul = association.dul
         self._socket = self._dul.socket.socket
@@ -118,7 +118,7 @@ class Connection:
             self.association._reactor_checkpoint.clear()  # or it would wake a thousand times a second
             try:
                 self._serve()
-            except (Dropped, OSError):
+            except Dropped, OSError:
                 self._unread = memoryview(b"")
                 dul.event_queue.put(_CONNECTION_CLOSED)
             finally:

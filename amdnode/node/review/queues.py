@@ -1,7 +1,7 @@
 """The grader's list as one person works through it: open cases, blind readings, and differences to settle."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from sqlalchemy import ColumnElement, Select, false, func, select
 from sqlalchemy.orm import Session
@@ -12,7 +12,7 @@ from amdnode.node.ledger.schema.studies import Study
 from amdnode.node.review import worklist
 from amdnode.node.review.blinding import VIEWED, VIEWED_BLIND
 
-Queue: TypeAlias = Literal["referrals", "urgent", "review", "routine", "blind", "arbitration", "waiting"]
+type Queue = Literal["referrals", "urgent", "review", "routine", "blind", "arbitration", "waiting"]
 _IN_HAND_SECONDS = 300
 
 
@@ -26,7 +26,7 @@ class Queues:
     _counted: dict[tuple[Queue, str], int] = field(default_factory=dict)
 
     def counts(self) -> dict[Queue, int]:
-        return {name: sum(self._counts(name).values()) for name in get_args(Queue)}
+        return {name: sum(self._counts(name).values()) for name in get_args(Queue.__value__)}
 
     def urgent_with_others(self) -> int:
         """Urgent cases that have a first grade, and so are in neither of the queues of referrals."""

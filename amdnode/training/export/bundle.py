@@ -6,7 +6,7 @@ from importlib.metadata import version
 from inspect import getdoc, getmodule
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -30,8 +30,8 @@ from amdnode.training.task import Example, Task
 
 _RANGE_EXAMPLES, _DRAWN_EXAMPLES = 16, 64
 LEAST_NEW_DICE = 0.25
-Metrics: TypeAlias = dict[str, dict[str, float]]  # by output, then by name
-Track: TypeAlias = Callable[[Iterable[Example]], Iterable[Example]]
+type Metrics = dict[str, dict[str, float]]  # by output, then by name
+type Track = Callable[[Iterable[Example]], Iterable[Example]]
 
 
 def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], folder: Path, track: Track) -> Metadata:
@@ -95,7 +95,7 @@ def _calibrated(
         table = np.array([[load[lesion] for lesion in goal.lesions] for load in loads])
         former = margins[name][known] if margins else None
         calibration[name] = calibrate(own, table, positive, goal, f"{task.name}, {name}", former)
-        odds = np.array(list(map(calibration[name].log_odds, own, loads)))
+        odds = np.array(list(map(calibration[name].log_odds, own, loads, strict=True)))
         counts = {"positives": int(positive.sum()), "negatives": int((~positive).sum())}
         metrics[name] = {"auc": round(auc(odds, positive), 4), **counts}
     return calibration, metrics

@@ -30,7 +30,7 @@ class Labelled:
     fluid: Pixels  # intraretinal and subretinal: 0, PRESENT or UNLABELLED at each pixel
     marks: Floats  # atrophy and the fovea: from 0 to 1 in each column; NaN where unmarked
 
-    def moved(self, across: Floats, top: Floats, zoom: float, rows: int) -> "Labelled":
+    def moved(self, across: Floats, top: Floats, zoom: float, rows: int) -> Labelled:
         """New column `i` is the old one at `across[i]`, stretched by `zoom` from row `top[i]` down."""
         down = top.astype(np.float32) + np.arange(rows, dtype=np.float32)[:, None] / np.float32(zoom)
         along = np.ascontiguousarray(np.broadcast_to(across, down.shape), np.float32)

@@ -106,7 +106,7 @@ class OctSegment(OctTask):
                 maps[: self.lines] = np.where(marked[:, None], maps[: self.lines], np.nan)
                 yield Example(sample.scan, maps.astype(np.float16))
 
-    def unpacked(self, targets: "Tensor") -> "Tensor":
+    def unpacked(self, targets: Tensor) -> Tensor:
         """Drawn in full, the maps would keep the processors busier than the GPU."""
         import torch
 

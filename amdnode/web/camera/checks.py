@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from amdnode.domain.images import OUTER_EYE, OctScan, Photograph, Refusal
 from amdnode.web.camera.sittings import Advice
@@ -11,17 +11,16 @@ from amdnode.web.camera.sittings import Advice
 if TYPE_CHECKING:
     from amdnode.nets.engine import Models
 
-Item = TypeVar("Item")
 _SAMPLED_BSCANS = 5
 _DISC_DIAMETER_UM = 1500  # it scales measurements alone, and none is used here
 
 
-def warm_up(models: "Models") -> None:
+def warm_up(models: Models) -> None:
     for prefix in ("fundus-quality", "fundus-landmarks", "oct"):
         models.load(prefix)
 
 
-def advise(models: "Models", files: Sequence[Path]) -> Advice:
+def advise(models: Models, files: Sequence[Path]) -> Advice:
     from amdnode.ingest.study import StudyReader
 
     reader = StudyReader(_spread(files), {}, lambda _: None)
@@ -34,7 +33,7 @@ def advise(models: "Models", files: Sequence[Path]) -> Advice:
         return Advice("not checked" if refusal.reason == OUTER_EYE else "retake", image.laterality, refusal.reason)
 
 
-def _of_photograph(photograph: Photograph, models: "Models") -> Advice:
+def _of_photograph(photograph: Photograph, models: Models) -> Advice:
     from amdnode.domain.evidence import Quality
     from amdnode.fundus import quality
     from amdnode.fundus.field import enhance, find_field
@@ -55,7 +54,7 @@ def _of_photograph(photograph: Photograph, models: "Models") -> Advice:
     return Advice("good", side, reason, quality.macula_problem(checks, field, landmarks))
 
 
-def _of_scan(scan: OctScan, models: "Models") -> Advice:
+def _of_scan(scan: OctScan, models: Models) -> Advice:
     """A whole volume would take too long, so a few of its B-scans stand for it."""
     from amdnode.oct.analysis import analyse_scan
 
@@ -67,7 +66,7 @@ def _of_scan(scan: OctScan, models: "Models") -> Advice:
     return Advice("retake" if problem else "good", scan.laterality, reason)
 
 
-def _spread(items: Sequence[Item]) -> list[Item]:
+def _spread[Item](items: Sequence[Item]) -> list[Item]:
     """One from the middle of each of several equal parts."""
     count = min(len(items), _SAMPLED_BSCANS)
     return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]

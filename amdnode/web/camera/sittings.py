@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from amdnode.domain.images import Laterality
 
-Verdict: TypeAlias = Literal["good", "retake", "checking", "not checked", "missing"]
+type Verdict = Literal["good", "retake", "checking", "not checked", "missing"]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ router = APIRouter()
 class Shown:
     eye: EyeResult
     image: ImageResult
-    stack: "Stack"
+    stack: Stack
     blind: bool
 
     def require_outlines(self) -> None:

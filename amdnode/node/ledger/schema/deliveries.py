@@ -20,7 +20,7 @@ class Result(Table):
     checksum: Mapped[str | None]  # SHA-256 of the file
     signed: Mapped[int | None]  # the version of the signed grade that it reports
     revision: Mapped[Revision] = relationship(back_populates="results")
-    deliveries: Mapped[list["Delivery"]] = relationship(back_populates="result", cascade=OWNED)
+    deliveries: Mapped[list[Delivery]] = relationship(back_populates="result", cascade=OWNED)
 
 
 class Delivery(Table):

@@ -55,13 +55,11 @@ class Study(Table):
     wants_priors: Mapped[bool] = mapped_column(index=True, **ZERO)
     listed: Mapped[str | None] = mapped_column(index=True)  # why it is on the grader's list, until acknowledged
     listed_at: Mapped[float | None]
-    instances: Mapped[list["StoredInstance"]] = relationship(order_by="StoredInstance.arrival", cascade=OWNED)
-    revisions: Mapped[list["Revision"]] = relationship(
-        order_by="Revision.number", back_populates="study", cascade=OWNED
-    )
+    instances: Mapped[list[StoredInstance]] = relationship(order_by="StoredInstance.arrival", cascade=OWNED)
+    revisions: Mapped[list[Revision]] = relationship(order_by="Revision.number", back_populates="study", cascade=OWNED)
 
     @property
-    def results(self) -> list["Result"]:
+    def results(self) -> list[Result]:
         """Of all its revisions."""
         return [result for revision in self.revisions for result in revision.results]
 
@@ -95,7 +93,7 @@ class Revision(Table):
     incomplete: Mapped[bool] = mapped_column(**ZERO)  # a part of its analysis failed, or a result file was lost
     patient_id: Mapped[str | None] = mapped_column(index=True)  # whose name its results bear
     study: Mapped[Study] = relationship(back_populates="revisions")
-    results: Mapped[list["Result"]] = relationship(order_by="Result.id", back_populates="revision", cascade=OWNED)
+    results: Mapped[list[Result]] = relationship(order_by="Result.id", back_populates="revision", cascade=OWNED)
 
 
 class Tally(Table):
