@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from amdnode.dataset.tables import AnyRow, Corpus
+from amdnode.dataset.tables import Corpus, Row
 from amdnode.domain.arrays import Floats, Pixels
 from amdnode.nets.bundle import Bundle, read_bundle
 from amdnode.nets.device import choose_device
@@ -56,7 +56,9 @@ class Tuning:
     rate_factor: Mapping[str, float]  # how many times as fast a part learns, by the start of its name; the rest at 1
 
 
-def by_collection(weight: float, rows: Iterable[AnyRow], power: float = 0.5) -> list[tuple[float, list[AnyRow]]]:
+def by_collection[AnyRow: Row](
+    weight: float, rows: Iterable[AnyRow], power: float = 0.5
+) -> list[tuple[float, list[AnyRow]]]:
     """Groups for `Task.pick` that share a weight by a power of their sizes, so that a small collection counts."""
     groups = defaultdict(list)
     for row in rows:
@@ -136,7 +138,9 @@ class Task(ABC):
     def site_lesions(self) -> dict[str, AddedLesion]:
         return {}
 
-    def cached(self, prepare: Callable[[AnyRow], NDArray[Any]], row: AnyRow, version: str = "") -> NDArray[Any]:
+    def cached[AnyRow: Row](
+        self, prepare: Callable[[AnyRow], NDArray[Any]], row: AnyRow, version: str = ""
+    ) -> NDArray[Any]:
         """`prepare(row)`, computed once for each state of the row, its files, the network's input and `version`."""
         files = [value for _, value in row if isinstance(value, Path)]
         if missing := [file for file in files if not file.exists()]:
