@@ -113,13 +113,26 @@ class _Step(nn.Module):
         return self.merge(torch.cat([deeper, self.gate(deeper, finer) if self.gate else finer], dim=1))
 
 
+class _Context(nn.Module):
+    def __init__(self, deeper: int, finer: int, maps: int, width: int = 32) -> None:
+        super().__init__()
+        self.step = _Step(deeper, finer, width, gated=False)
+        self.mix = nn.Sequential(_convolution(width, width, 3), nn.Conv2d(width, maps, 1))
+
+    def forward(self, deeper: torch.Tensor, finer: torch.Tensor) -> torch.Tensor:
+        return nn.functional.interpolate(self.mix(self.step(deeper, finer)), scale_factor=4.0, mode="bilinear")
+
+
 class ResNetUnet(nn.Module):
     """An attention UNet on the first `blocks` of each ResNet-18 stage. Sides must be multiples of 32.
 
-    No layer pools over the whole image, so what it learns on patches holds on whole images.
+    No layer pools over the whole image, so what it learns on patches holds on whole images. `context` is a number of
+    coarse maps that reach the last layer straight from the encoder, for outputs that need a wide view and no fine edge.
     """
 
-    def __init__(self, in_channels: int, out_channels: int, blocks: Sequence[int], attention: Attention) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, blocks: Sequence[int], attention: Attention, context: int = 0
+    ) -> None:
         super().__init__()
         channels, widths = (64, 64, 128, 256, 512), (24, 40, 64, 96)
         resnet = ResNet(
@@ -131,7 +144,8 @@ class ResNetUnet(nn.Module):
         deeper = (*widths[1 : len(blocks)], channels[len(blocks)])
         step = partial(_Step, gated=attention == "gates")
         self.steps = nn.ModuleList(map(step, deeper, channels, widths, strict=False))
-        self.head = nn.Conv2d(widths[0], out_channels, 1)
+        self.context = _Context(channels[3], channels[2], context) if context else None
+        self.head = nn.Conv2d(widths[0] + context, out_channels, 1)
         self.head.bias = nn.Parameter(torch.full((out_channels,), float(_NOTHING_HERE)))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -142,7 +156,7 @@ class ResNetUnet(nn.Module):
         *skips, features = stages
         for step, skip in reversed(list(zip(self.steps, skips, strict=True))):
             features = step(features, skip)
-        return self.head(features)
+        return self.head(torch.cat([features, self.context(stages[3], stages[2])], dim=1) if self.context else features)
 
     def encode(self, images: torch.Tensor) -> list[torch.Tensor]:
         """What each stage of the encoder puts out, finest first."""

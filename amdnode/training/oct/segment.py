@@ -29,15 +29,16 @@ if TYPE_CHECKING:
 _ROWS, _COLUMNS = SEGMENT_SHAPE
 _PATCH = (192, 192)
 _LINE_SIGMA_PX = 0.9
+_MOST_TAUGHT = 500  # scans of one kind for the last UNet to label: tracing one costs as much as learning from it
 
 
 class OctSegment(OctTask):
     name = "oct-segment"
     outputs = (*TRACED, *(lesion.name for lesion in FLUIDS), ATROPHY.name, FOVEA)
-    network = NetworkDef.of(UNET, blocks=[1, 1, 1, 1], attention="gates")
+    network = NetworkDef.of(UNET, blocks=[1, 1, 1, 1], attention="gates", context=2)
     lines = len(TRACED)
     input_shape = (1, *SEGMENT_SHAPE)
-    steps, batch_size, learning_rate = 5000, 8, 1.6e-3
+    steps, batch_size, learning_rate = 1500, 8, 1.2e-3
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
@@ -56,18 +57,19 @@ class OctSegment(OctTask):
         ]
         if self.bundles:  # these scans have few labels but the last UNet's
             others = [row for row in self.telling if row.finding and not may_have_amd(row)]
+            normal, unlayered = _some(self.having("normal")), [row for row in drusen if not row.layers]
             groups += [
                 (0.13, [row for row in self.corpus.scans if "s" in checked_kinds(row)], ""),
                 (0.02, [row for row in self.corpus.scans if checked_kinds(row) - {"s"}], ""),
-                (0.05, wet, ""),
-                (0.025, wet, "fluid"),
+                (0.05, _some(wet), ""),
+                (0.025, _some(wet), "fluid"),
                 (0.06, self.having("atrophy"), ""),
-                (0.015, drusen, "atrophy"),
-                (0.05, [row for row in drusen if not row.layers], ""),
-                (0.07, [row for row in self.having("dme") if not row.mask], ""),
+                (0.015, _some(unlayered), "atrophy"),
+                (0.05, _some(unlayered), ""),
+                (0.07, _some([row for row in self.having("dme") if not row.mask]), ""),
                 (0.02, others, ""),
-                *((*group, "") for group in by_collection(0.06, self.having("normal"))),
-                (0.02, self.having("normal"), "cysts"),
+                *((*group, "") for group in by_collection(0.06, normal)),
+                (0.02, normal, "cysts"),
                 (0.03, self.plain_diabetic, ""),
                 *((0.008, self.plain_diabetic, added) for added in ("drusen", "detachment", "fluid", "atrophy")),
             ]
@@ -123,6 +125,10 @@ class OctSegment(OctTask):
             (marks * bands).where(~unplaced, torch.nan),
         )
         return torch.cat([ridges, fluid, marked], dim=1)
+
+
+def _some(rows: list[ScanRow]) -> list[ScanRow]:
+    return rows[:: len(rows) // _MOST_TAUGHT + 1]
 
 
 def _packed(sample: Labelled) -> Floats:

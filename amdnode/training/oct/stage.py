@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from amdnode.dataset.tables import PhotoRow, ScanRow
 from amdnode.domain.arrays import Pixels, resize
+from amdnode.nets.metadata import CLASSIFIER, NetworkDef
 from amdnode.oct.staging import lesion_load
 from amdnode.oct.standardise import SEGMENT_SHAPE, STAGE_SHAPE, standardise
 from amdnode.support.pictures import read_picture
@@ -71,7 +72,8 @@ class OctStage(OctTask):
     }
     outputs = tuple(goals)
     input_shape = (1, *STAGE_SHAPE)
-    steps, batch_size, learning_rate = 4000, 16, 5e-4
+    network = NetworkDef.of(CLASSIFIER, frozen_stages=5)
+    steps, batch_size, learning_rate = 1400, 16, 8e-4
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
