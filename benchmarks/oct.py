@@ -1,6 +1,6 @@
-"""The OCT figures that `amdnode evaluate` does not give. Usage: python -m benchmarks.oct DATA [PEER.npz]
+"""The OCT figures that `amdnode evaluate` does not give. Usage: python -m benchmarks.oct [DATA [PEER.npz]]
 
-PEER.npz is what peer_layers.py wrote for the bonn volume.
+Without DATA it measures the phantoms alone. PEER.npz is what peer_layers.py wrote for the bonn volume.
 """
 
 import json
@@ -27,6 +27,7 @@ from amdnode.oct.analysis import analyse_scan
 from amdnode.oct.standardise import standardise
 from amdnode.support.pictures import read_picture
 from amdnode.training.oct.faults import FAULTS, spoil
+from benchmarks.tables import write_table
 from testkit import factory
 
 PER_DATASET = 20
@@ -82,7 +83,7 @@ def phantoms(models):
         for kind, domes in (("RPE elevation", drusen), ("fluid", pools)):
             if domes:
                 volume = sum(f.volume_mm3 for f in reading.findings if ("fluid" in f.lesion.name) == (kind == "fluid"))
-                found[f"{name}: {kind}"] = volume / phantom.dome_volume_mm3(domes) - 1
+                found[f"{name}: volume of {kind}"] = volume / phantom.dome_volume_mm3(domes) - 1
         for sector, (inner, outer) in () if drusen else radii.items():
             true = phantom.thickness_um(np.sqrt(np.linspace(inner**2, outer**2, 999))).mean()
             found[f"thickness, {sector}"] = reading.macula.sectors[sector].thickness_um / true - 1
@@ -98,13 +99,23 @@ def peer(bonn, file):
     return errors | {"drusen_dice": dice, "volume": drawn.sum() / true.sum() - 1}
 
 
-if __name__ == "__main__":
-    scans, models = read_corpus(Path(sys.argv[1])).select("test").scans, Models()
+def phantom_table(models):
+    rows = [(name[0].upper() + name[1:], f"{error:+.1%}") for name, error in phantoms(models).items()]
+    write_table("models.md", "oct-phantoms", ("Phantom, 49 B-scans", "Error"), rows)
+
+
+def on_test_split(data, peer_file, models):
+    scans = read_corpus(data).select("test").scans
     bonn = sorted((row for row in scans if row.volume == "bonn"), key=lambda row: row.frame)
     volume = np.stack([read_picture(row.image, colour=False) for row in bonn[::3]])
-    print(json.dumps({"phantom_errors": phantoms(models)}), flush=True)
-    if len(sys.argv) > 2:
-        print(json.dumps({"eyesegpy": peer(bonn, sys.argv[2])}), flush=True)
+    if peer_file:
+        print(json.dumps({"eyesegpy": peer(bonn, peer_file)}), flush=True)
     changed = [("as it is", volume, BONN_MM), *forms(volume, BONN_MM)]
     print(json.dumps({"bonn": {name: graded(*form, models) for name, *form in changed}}), flush=True)
     print(json.dumps(lines(scans, models)))
+
+
+if __name__ == "__main__":
+    phantom_table(models := Models())
+    if sys.argv[1:]:
+        on_test_split(Path(sys.argv[1]), sys.argv[2] if sys.argv[2:] else None, models)
