@@ -57,7 +57,7 @@ def analyse_scan(
     swollen = Call.PRESENT in (scores["neovascular"].call, scores["oedema"].call)
     distorted = any(_shown(scores, contradicted, sign) for sign in ("oedema", "atrophy", "other") if sign in scores)
     pit = find_pit(thickness_mm[0] + np.minimum(raised * grid.row_mm, _SQUEEZE_MM), grid)
-    likelihood = np.stack([one.mark(FOVEA) for one in traces]) * readable[:, None]
+    likelihood = np.stack([one.probability(FOVEA) for one in traces]) * readable[:, None]
     centre, method = place_fovea(pit, likelihood, grid, earlier_fovea_mm, distorted=distorted)
     field = macula.field_around(centre, grid, readable, neighbours)
     outlines, outlined = _outline(scan, grid, traces, heights, lines[:, 2] - resting)
@@ -108,7 +108,7 @@ def _read(grid: Grid, models: Models, frame: Pixels) -> tuple[Trace, dict[str, f
 
 
 def _atrophic(traces: Sequence[Trace], grid: Grid) -> Mask:
-    marked = np.stack([one.mark(ATROPHY.name) for one in traces]) > _ATROPHIC_FROM
+    marked = np.stack([one.probability(ATROPHY.name) for one in traces]) > _ATROPHIC_FROM
     return elevations.run_lengths(marked) * grid.column_mm >= _NARROWEST_ATROPHY_MM
 
 

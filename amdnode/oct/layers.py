@@ -34,11 +34,11 @@ class Trace:
     lines: Floats  # the rows of the ILM, the RPE and Bruch's membrane in each column
     seen: Mask  # where each was found, not bridged
     fluid: Pixels  # 0, or the position from 1 in FLUIDS
-    marks: dict[str, Floats] = field(default_factory=dict)  # atrophy and the fovea: each column's probability
+    by_column: dict[str, Floats] = field(default_factory=dict)  # atrophy and the fovea: each column's probability
 
-    def mark(self, name: str) -> Floats:
+    def probability(self, name: str) -> Floats:
         """Nought if the bundle has no such output."""
-        return self.marks.get(name, np.zeros(self.lines.shape[1], np.float32))
+        return self.by_column.get(name, np.zeros(self.lines.shape[1], np.float32))
 
     @cached_property
     def fluid_heights(self) -> Floats:
@@ -70,8 +70,8 @@ def trace(scan: Pixels, segmenter: Callable[[Pixels], dict[str, Floats]]) -> Tra
     fluid[band] = _pools([maps[lesion.name] for lesion in FLUIDS], lines, seen)
     ilm, _, bm = lines[:3]
     spans = {ATROPHY.name: (bm - ATROPHY_BAND_PX[0], bm + ATROPHY_BAND_PX[1]), FOVEA: (ilm, bm)}
-    marks = {name: _mean_between(maps[name], *span) * seen[0] for name, span in spans.items() if name in maps}
-    return Trace(lines[:3] + band.start, seen[:3], fluid, marks)
+    by_column = {name: _mean_between(maps[name], *span) * seen[0] for name, span in spans.items() if name in maps}
+    return Trace(lines[:3] + band.start, seen[:3], fluid, by_column)
 
 
 def _mean_between(logits: Floats, top: Floats, bottom: Floats) -> Floats:

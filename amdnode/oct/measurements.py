@@ -62,7 +62,7 @@ def measure(lesion: Lesion, height_px: Floats, field: ScannedArea, disc_mm: floa
         for name, radius in covered_zones(field).items():
             own, inside = nearest_mm < radius, field.fovea_mm[frames, columns] < radius
             area_mm2, volume_mm3 = (slab_mm * grid.column_mm)[inside].sum(), (section_mm2 * slab_mm)[inside].sum()
-            zones.append(Zone(name, int(own.sum()), diameter_um[own].max(initial=0), area_mm2, volume_mm3))
+            zones.append(Zone(name, int(own.sum()), diameter_um[own].max(initial=0), area_mm2, float(volume_mm3)))
     index = bulk.argmax()
     own_sections = np.bincount(frames[owner == index], section_mm2[owner == index])
     largest = Largest(

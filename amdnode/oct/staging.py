@@ -27,7 +27,7 @@ _EDGE_COLUMNS = 12  # where Bruch's membrane has support on one side only
 def lesion_load(trace: Trace) -> dict[str, float]:
     """How much of each lesion a B-scan shows, as the classifier's calibration weighs it."""
     height = heights(trace.gap[None], resting_gap(trace.gap), ALONG_BSCANS)[0, _EDGE_COLUMNS:-_EDGE_COLUMNS]
-    amounts = (height.max() / 2, trace.fluid_heights.sum() / 50, trace.mark(ATROPHY.name).sum() / 10)
+    amounts = (height.max() / 2, trace.fluid_heights.sum() / 50, trace.probability(ATROPHY.name).sum() / 10)
     return dict(zip(LOADS, np.log1p(amounts).tolist(), strict=True))
 
 

@@ -13,7 +13,7 @@ from amdnode.training.oct import lesions
 from amdnode.training.oct.labels import PRESENT
 from amdnode.training.oct.pools import propose_pools, rpe_under
 from amdnode.training.oct.segment import OctSegment, _packed
-from amdnode.training.oct.taught import fovea_mark
+from amdnode.training.oct.taught import fovea_target
 
 
 def row(name="scan", **cells):
@@ -32,7 +32,7 @@ def test_packed_targets_unpack_to_the_lines_fluid_and_atrophy_that_were_drawn(se
     maps = OctSegment(Corpus([], []), tmp_path).unpacked(torch.from_numpy(_packed(sample)[None]))[0].numpy()
     assert find_lines(np.log(maps[:3] + 1e-9) + 9)[0] == pytest.approx(sample.lines[:3], abs=0.3)
     assert np.array_equal(maps[4:6] == 1, sample.fluid == PRESENT)
-    assert maps[6].max(axis=0) == pytest.approx(sample.marks[0], abs=1e-6)
+    assert maps[6].max(axis=0) == pytest.approx(sample.by_column[0], abs=1e-6)
     assert (maps[4:7] == 1).any()
     assert np.isnan(maps[7]).all()
 
@@ -52,7 +52,7 @@ def test_a_pool_on_the_rpe_is_proposed_and_one_under_it_is_not(lifted, found):
 
 @pytest.mark.parametrize(("diagnosis", "expected"), [("normal", 150), ("dme", 191)])
 def test_in_oedema_a_pit_off_the_middle_is_not_taught_as_the_fovea(diagnosis, expected):
-    assert fovea_mark(row(diagnosis=diagnosis), 150, 384, 6 / 384).argmax() == expected
+    assert fovea_target(row(diagnosis=diagnosis), 150, 384, 6 / 384).argmax() == expected
 
 
 def test_checked_pools_follow_the_size_of_the_scan():

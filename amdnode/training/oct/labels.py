@@ -28,7 +28,7 @@ class Labelled:
     scan: Pixels
     lines: Floats  # the rows of the TRACED layers in each column; NaN where unmarked
     fluid: Pixels  # intraretinal and subretinal: 0, PRESENT or UNLABELLED at each pixel
-    marks: Floats  # atrophy and the fovea: from 0 to 1 in each column; NaN where unmarked
+    by_column: Floats  # atrophy and the fovea: from 0 to 1 in each column; NaN where unmarked
 
     def moved(self, across: Floats, top: Floats, zoom: float, rows: int) -> Labelled:
         """New column `i` is the old one at `across[i]`, stretched by `zoom` from row `top[i]` down."""
@@ -40,7 +40,7 @@ class Labelled:
             cv2.remap(self.scan, along, down, cv2.INTER_CUBIC),
             (np.stack(lines) - top) * zoom,
             remapped(self.fluid, along, down),
-            np.stack([np.interp(across, columns, mark) for mark in self.marks]),
+            np.stack([np.interp(across, columns, one) for one in self.by_column]),
         )
 
 

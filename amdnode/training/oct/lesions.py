@@ -31,8 +31,8 @@ def drawn_retina(shape: tuple[int, int], rng: Generator) -> Labelled:
     scan = cv2.GaussianBlur(scan * np.clip(depth - edge + 0.5, 0, 1), (0, 0), rng.uniform(0.6, 1.2))
     scan = scan + 4 + (5 + scan * rng.uniform(0.01, 0.13)) * rng.standard_normal(shape, np.float32)
     lines = np.stack([edge, bm - 3.7, bm - 3.7 + RESTING_PX, (edges[1] + edges[2]) / 2])
-    marks = np.stack([np.zeros(columns), np.full(columns, np.nan)])
-    return Labelled(to_pixels(scan), lines, np.zeros((2, *shape), np.uint8), marks)
+    by_column = np.stack([np.zeros(columns), np.full(columns, np.nan)])
+    return Labelled(to_pixels(scan), lines, np.zeros((2, *shape), np.uint8), by_column)
 
 
 def dome(columns: int, half_width: float, height: float, rng: Generator, centre: float | None = None) -> Floats:
@@ -87,7 +87,7 @@ def add_subretinal_fluid(sample: Labelled, rng: Generator) -> Labelled:
 def add_cysts(sample: Labelled, rng: Generator) -> Labelled:
     """A swelling of the middle retina, with dark ovals in it. Most often it fills the foveal pit."""
     ilm, rpe, *_ = sample.lines
-    fovea = np.nan_to_num(sample.marks[1])
+    fovea = np.nan_to_num(sample.by_column[1])
     centre = rng.normal(fovea.argmax(), 22) if fovea.max() > 0.5 and rng.random() < 0.7 else None
     known = (ilm > ABSENT / 2) & (rpe - ilm > 30)
     swelling = (dome(len(ilm), rng.uniform(30, 130), rng.uniform(5, 105), rng, centre) * known).astype(np.float32)
@@ -108,7 +108,7 @@ def add_cysts(sample: Labelled, rng: Generator) -> Labelled:
     scan = to_pixels(scan * (1 - inside * rng.uniform(0.55, 0.9)))
     fluid = remapped(sample.fluid, across, source)
     fluid[0, cysts > 0] = PRESENT
-    return Labelled(scan, sample.lines - np.outer((1, 0, 0, 0), swelling), fluid, sample.marks)
+    return Labelled(scan, sample.lines - np.outer((1, 0, 0, 0), swelling), fluid, sample.by_column)
 
 
 def add_atrophy(sample: Labelled, rng: Generator) -> Labelled:
@@ -132,8 +132,8 @@ def add_atrophy(sample: Labelled, rng: Generator) -> Labelled:
     glow = (scan * rng.uniform(0.4, 1.1) + rng.uniform(5, 45) * np.exp((floor - depth).clip(max=0) / 60)) * streaks
     scan += bare * (below * glow - (1 - above) * (1 - below) * scan * rng.uniform(0.1, 0.4))
     lines = np.stack([ilm + sag, rpe, bm, np.where(bare > 0.5, ABSENT, np.where(sink > 0.5, np.nan, ez))])
-    marks = np.stack([np.maximum(sample.marks[0], bare), sample.marks[1]])
-    return Labelled(to_pixels(scan), lines, sample.fluid, marks)
+    by_column = np.stack([np.maximum(sample.by_column[0], bare), sample.by_column[1]])
+    return Labelled(to_pixels(scan), lines, sample.fluid, by_column)
 
 
 def _lift(sample: Labelled, floor: Floats, lift: Floats, level: float, reach: float, rng: Generator) -> Labelled:
@@ -154,4 +154,4 @@ def _lift(sample: Labelled, floor: Floats, lift: Floats, level: float, reach: fl
     lines = sample.lines
     for _ in range(12):  # the new row is the one that `shift` leads back to the old
         lines = sample.lines - shift(lines) * (sample.lines < floor)
-    return Labelled(scan, lines, remapped(sample.fluid, across, source), sample.marks)
+    return Labelled(scan, lines, remapped(sample.fluid, across, source), sample.by_column)

@@ -22,7 +22,7 @@ def propose_pools(scan: Pixels, found: Trace) -> Mask:
     numbers, _ = ndimage.label(ndimage.binary_fill_holes(cv2.GaussianBlur(dark.astype(np.float32), (0, 0), 1.2) > 0.5))
     for number in np.flatnonzero(np.bincount(numbers.ravel()) >= _SMALLEST_PX)[1:]:
         pool = numbers == number
-        floor, roof = (np.median(_under(grey[::way], pool[::way])[1].max(axis=0)) for way in (1, -1))
+        floor, roof = (float(np.median(_under(grey[::way], pool[::way])[1].max(axis=0))) for way in (1, -1))
         # Under a dim roof it is the outer nuclear layer; under one brighter than its floor, a detachment of the RPE.
         if roof > _ROOF and floor > max(_FLOOR, 0.9 * roof):
             pools |= pool

@@ -112,17 +112,17 @@ class OctSegment(OctTask):
         """Drawn in full, the maps would keep the processors busier than the GPU."""
         import torch
 
-        lines, marks, codes = targets[:, :4, None], targets[:, 4:6, None], targets[:, 6:]
+        lines, by_column, codes = targets[:, :4, None], targets[:, 4:6, None], targets[:, 6:]
         depth = torch.arange(codes.shape[1], device=targets.device)[:, None]
         ridges = (-(((depth - lines) / _LINE_SIGMA_PX) ** 2) / 2).exp() / (_LINE_SIGMA_PX * np.sqrt(2 * np.pi))
         fluid = torch.stack([codes % 256, codes // 256], dim=1)
         ilm, _, bm, _ = lines.unbind(1)
         above, below = ATROPHY_BAND_PX
         bands = torch.stack([(depth >= bm - above) & (depth < bm + below), (depth >= ilm) & (depth < bm)], dim=1)
-        unplaced = (marks > 0.01) & torch.stack([bm, bm + ilm], dim=1).isnan()
+        unplaced = (by_column > 0.01) & torch.stack([bm, bm + ilm], dim=1).isnan()
         fluid, marked = (
             (fluid / PRESENT).where(fluid != UNLABELLED, torch.nan),
-            (marks * bands).where(~unplaced, torch.nan),
+            (by_column * bands).where(~unplaced, torch.nan),
         )
         return torch.cat([ridges, fluid, marked], dim=1)
 
@@ -133,13 +133,13 @@ def _some(rows: list[ScanRow]) -> list[ScanRow]:
 
 def _packed(sample: Labelled) -> Floats:
     codes = sample.fluid[0] + np.float32(256) * sample.fluid[1]
-    return np.vstack([sample.lines, sample.marks, codes], dtype=np.float32)
+    return np.vstack([sample.lines, sample.by_column, codes], dtype=np.float32)
 
 
 def _cut_patch(sample: Labelled, rng: Generator) -> Labelled:
     rows, columns = _PATCH
     raised = sample.lines[2] - sample.lines[1] > RESTING_PX + 3
-    sick = np.flatnonzero((sample.fluid == PRESENT).any(axis=(0, 1)) | raised | (sample.marks[0] > 0.5))
+    sick = np.flatnonzero((sample.fluid == PRESENT).any(axis=(0, 1)) | raised | (sample.by_column[0] > 0.5))
     x = rng.normal(rng.choice(sick), 35) if len(sick) and rng.random() < 0.7 else rng.uniform(0, _COLUMNS)
     zoom_x, zoom_y = max(np.exp(rng.normal(0.03, 0.22)), 0.55), np.exp(rng.normal(-0.02, 0.12))
     reach = (columns - 1) / 2 / zoom_x

@@ -24,6 +24,7 @@ from amdnode.training.task import Example, OperatingTarget, by_collection
 
 _VISIBLE_FLUID_PX = 130
 _NERVE_COLUMNS = 25
+_CHANGED_ONE_IN = 12  # of the held-out scans
 _DISEASES = ("amd", "neovascular", "oedema", "atrophy", "other", "epiretinal_membrane", "hole_or_traction")
 _BOXED = ("atrophy", "reticular_pseudodrusen", "hyperreflective_foci")
 _HEALTHY: dict[str, float | None] = dict.fromkeys(_DISEASES, 0)
@@ -143,8 +144,11 @@ class OctStage(OctTask):
         rng, plain, with_nerve = np.random.default_rng(0), {*self.plain_diabetic}, {*self._with_nerve}
         for index, row in enumerate(filter(self._shows_fluid, self.telling)):
             changes = ["plain" if row in plain else ""]
-            changes += ["spoilt", "impostor"] * (index % 12 == 0) + ["nerve"] * (row in with_nerve)
-            for change in changes + ["off-centre"] * (row.diagnosis == "normal" and index % 12 == 0):
+            if index % _CHANGED_ONE_IN == 0:
+                changes += ["spoilt", "impostor", *(["off-centre"] if row.diagnosis == "normal" else [])]
+            if row in with_nerve:
+                changes.append("nerve")
+            for change in changes:
                 example = self._changed(row, change, rng)
                 load = lesion_load(self.traced(example.image))
                 yield Example(resize(example.image, *self.input_shape[1:]), example.target, load)

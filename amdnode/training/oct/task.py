@@ -24,7 +24,7 @@ from amdnode.training.oct.labels import (
     standard_lines,
     standard_scan,
 )
-from amdnode.training.oct.taught import fovea_mark, taught_fluid, taught_lines
+from amdnode.training.oct.taught import fovea_target, taught_fluid, taught_lines
 from amdnode.training.task import Task
 
 _LOADS_OF = {"drusen": ("mounds",), "wet": ("mounds", "fluid"), "dme": ("fluid",)}
@@ -101,8 +101,10 @@ class OctTask(Task):
             taught = taught_fluid(row, self.cached(standard_scan, row), self.traced_row(row))
             return np.where(taught == UNLABELLED, fluid, taught)
 
-        lines, marks = np.split(self.cached(column_labels, row, self._teacher), (4,))
-        return Labelled(self.cached(standard_scan, row), lines, self.cached(fluid_labels, row, self._teacher), marks)
+        lines, by_column = np.split(self.cached(column_labels, row, self._teacher), (4,))
+        return Labelled(
+            self.cached(standard_scan, row), lines, self.cached(fluid_labels, row, self._teacher), by_column
+        )
 
     def own_lines(self, row: ScanRow) -> Floats:
         def traced_lines(row: ScanRow) -> Floats:
@@ -134,7 +136,7 @@ class OctTask(Task):
 
         column, frame = self.cached(pit_place, volume[0], self._teacher)
         away = 0 if across is None else np.interp(frame, np.arange(len(across)), across) - row.across_mm
-        return fovea_mark(row, None if np.isnan(column) else column, columns, _USUAL.column_mm, away)
+        return fovea_target(row, None if np.isnan(column) else column, columns, _USUAL.column_mm, away)
 
     @cached_property
     def canvases(self) -> list[ScanRow]:

@@ -55,7 +55,7 @@ def taught_fluid(row: ScanRow, scan: Pixels, found: Trace) -> Pixels:
     return fluid
 
 
-def fovea_mark(row: ScanRow, pit: float | None, columns: int, column_mm: float, across_mm: float = 0) -> Floats:
+def fovea_target(row: ScanRow, pit: float | None, columns: int, column_mm: float, across_mm: float = 0) -> Floats:
     """Around the pit, if it lies near the middle. Where swelling hides it, the middle, which is right on average."""
     middle = (columns - 1) / 2
     reach_mm = _NEAR_CENTRE_MM
