@@ -38,7 +38,7 @@ class OctSegment(OctTask):
     network = NetworkDef.of(UNET, blocks=[1, 1, 1, 1], attention="gates", context=2)
     lines = len(TRACED)
     input_shape = (1, *SEGMENT_SHAPE)
-    steps, batch_size, learning_rate = 1500, 8, 1.2e-3
+    steps, batch_size, learning_rate = 1100, 8, 1.2e-3
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
