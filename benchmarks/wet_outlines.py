@@ -1,6 +1,6 @@
-"""Writes the 100 model-labelled wet test scans as a labelled folder. Usage: python -m benchmarks.wet_outlines DATA OUT
+"""Writes the model-labelled wet scans as a labelled folder. Usage: python -m benchmarks.wet_outlines DATA OUT
 
-Only subretinal pools were outlined on them.
+They are 100 of the test split, and those of the validation patients. Only subretinal pools count.
 """
 
 import csv
@@ -23,11 +23,14 @@ def main(data: Path, out: Path) -> None:
     with (out / "bscans.csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["image", "dataset", "patient", "split", "diagnosis", "scanner", "mask", "mask_values"])
-        for row in filter(references.was_checked, read_corpus(data.resolve()).select("test").scans):
+        for row in filter(references.was_checked, read_corpus(data.resolve()).scans):
+            if row.part == "fit" or (row.part == "validation" and row.diagnosis != "wet"):
+                continue
             _, pools, _ = references.checked_pools(row, read_picture(row.image, colour=False).shape)
             mask = f"masks/{row.dataset}-{row.image.stem}.png"
             cv2.imwrite(str(out / mask), pools * np.uint8(VALUE))
-            table.writerow([row.image, "wet-model-labelled", row.person, "test", "wet", row.scanner, mask, VALUE])
+            dataset = f"{row.collection}-model-labelled"  # of the same collection, so that a patient stays held out
+            table.writerow([row.image, dataset, row.patient, row.split, "wet", row.scanner, mask, VALUE])
 
 
 if __name__ == "__main__":

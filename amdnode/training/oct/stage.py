@@ -74,7 +74,7 @@ class OctStage(OctTask):
     outputs = tuple(goals)
     input_shape = (1, *STAGE_SHAPE)
     network = NetworkDef.of(CLASSIFIER, frozen_stages=5)
-    steps, batch_size, learning_rate = 1400, 16, 8e-4
+    steps, batch_size, learning_rate = 1000, 16, 8e-4
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
