@@ -12,7 +12,7 @@ from amdnode.oct.elevations import ALONG_BSCANS, heights, resting_gap
 from amdnode.oct.layers import Trace
 from amdnode.oct.standardise import SEGMENT_SHAPE
 
-LOADS = ("mounds", "fluid", "atrophy")
+LOADS = ("mounds", "fluid", "atrophy")  # as stored bundles name them; "mounds" are elevations of the RPE
 NAMED_OTHERS = ("epiretinal_membrane", "hole_or_traction")
 # Each sign of disease, and the lesion that backs it.
 LOAD_OF = {

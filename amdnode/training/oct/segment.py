@@ -40,6 +40,11 @@ class OctSegment(OctTask):
     input_shape = (1, *SEGMENT_SHAPE)
     steps, batch_size, learning_rate = 1100, 8, 1.2e-3
 
+    @property
+    def network_def(self) -> NetworkDef:
+        """A bundle that is trained further stays the network that it is, with context maps or without."""
+        return self.initial.network.with_channels(1, len(self.outputs)) if self.initial else super().network_def
+
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
         drusen, wet = self.having("drusen", "amd"), self.having("wet", "suspected_wet")
