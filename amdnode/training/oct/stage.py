@@ -58,15 +58,13 @@ def _grey_photograph(row: PhotoRow) -> Pixels:
 class OctStage(OctTask):
     name = "oct-stage"
     goals: ClassVar[dict[str, OperatingTarget]] = {
-        "amd": OperatingTarget(0.98, 0.99, doubt=0.03, lesions=("mounds",)),
-        "neovascular": OperatingTarget(0.985, 0.99, doubt=0.02, lesions=("mounds", "fluid")),
+        "amd": OperatingTarget(0.957, 0.97, doubt=0.03, lesions=("mounds",)),
+        "neovascular": OperatingTarget(0.975, 0.965, doubt=0.05, lesions=("mounds", "fluid")),
         "oedema": OperatingTarget(0.95, 0.99, doubt=0.02, lesions=("fluid",)),
-        "atrophy": OperatingTarget(0.8, 0.99, doubt=0.02, lesions=("atrophy",)),
+        "atrophy": OperatingTarget(0.5, 0.997, doubt=0.02, lesions=("atrophy",)),
         "other": OperatingTarget(0.85, 0.995, doubt=0.01),
         "epiretinal_membrane": OperatingTarget(0.8, 0.995, doubt=0.01),
         "hole_or_traction": OperatingTarget(0.8, 0.997, doubt=0.01),
-        "reticular_pseudodrusen": OperatingTarget(0.7, 0.95),
-        "hyperreflective_foci": OperatingTarget(0.7, 0.95),
         "unreadable": OperatingTarget(0.97, 0.995),
         "not_oct": OperatingTarget(0.97, 0.999),
         "not_macula": OperatingTarget(0.9, 0.999),
@@ -170,7 +168,7 @@ class OctStage(OctTask):
             scan = self._with_lesions(row, change, rng)
         labels = _LABELS.get(_BECOMES.get(change, row.diagnosis or row.finding), {})
         if row.boxes:
-            labels = labels | {kind: has_box(row, kind) for kind in _BOXED}
+            labels = labels | {"atrophy": has_box(row, "atrophy")}
             labels |= {"neovascular": None, "oedema": None} if has_box(row, "fluid") else {}
         return Example(scan, self.labels(unreadable=0, not_oct=0, not_macula=0, **labels))
 
