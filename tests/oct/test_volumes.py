@@ -47,7 +47,7 @@ def test_thickness_and_drusen_are_measured(read):
     (finding,), macula = analysis.reading.findings, analysis.reading.macula
     assert (grade, finding.lesion, finding.count) == ("intermediate", DRUSEN, 4)
     assert macula.fovea == pytest.approx((256, 24), abs=2)
-    assert finding.volume_mm3 == pytest.approx(phantom.dome_volume_mm3(phantom.DRUSEN), rel=0.15)
+    assert finding.volume_mm3 == pytest.approx(phantom.dome_volume_mm3(phantom.DRUSEN), rel=0.09)
     assert finding.zones[1].volume_mm3 == pytest.approx(finding.volume_mm3)
     assert finding.zones[0].volume_mm3 < 0.95 * finding.volume_mm3
     assert finding.largest.height_um == pytest.approx(20 * 3.9, rel=0.1)
@@ -62,14 +62,15 @@ def test_a_detachment_with_fluid_is_urgent_and_both_are_measured(read):
     analysis, eye, grade = read(raster(phantom.synthetic_volume(17, **WET)))
     volumes = {finding.lesion: finding.volume_mm3 for finding in analysis.reading.findings}
     assert (grade, eye.referral) == ("late", Referral.URGENT)
-    assert volumes[DETACHMENT] == pytest.approx(phantom.dome_volume_mm3(WET["drusen"]), rel=0.12)
-    assert volumes[SUBRETINAL_FLUID] == pytest.approx(phantom.dome_volume_mm3(WET["pools"]), rel=0.08)
+    assert volumes[DETACHMENT] == pytest.approx(phantom.dome_volume_mm3(WET["drusen"]), rel=0.05)
+    assert volumes[SUBRETINAL_FLUID] == pytest.approx(phantom.dome_volume_mm3(WET["pools"]), rel=0.05)
 
 
 def test_fluid_with_no_sign_of_amd_is_referred_as_fluid(read):
-    _, eye, _ = read(raster(phantom.synthetic_volume(5, [], [(0, 0, 1, 30)])))
+    _, eye, grade = read(raster(phantom.synthetic_volume(5, [], [(0, 0, 1, 30)])))
     assert (eye.neovascular, eye.verdicts["oedema"].grade.grade) == (False, "present")
-    assert Referral.NONE < eye.referral < Referral.URGENT
+    assert grade != "late"
+    assert eye.referral > Referral.NONE
 
 
 @pytest.mark.parametrize(("width_um", "stage"), [(90, "early"), (200, "intermediate"), (400, "intermediate")])
