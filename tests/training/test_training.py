@@ -152,7 +152,8 @@ def test_a_few_plain_cases_do_not_raise_the_threshold(sick, kept):
     assert (expit(fitted.log_odds(former_threshold + 0.01, {})) >= fitted.absent_below) == kept
 
 
-def test_of_a_sick_volume_only_the_bscans_that_show_it_are_taught_as_sick(tmp_path):
+def test_of_a_sick_volume_only_the_bscans_that_show_it_are_taught_as_sick(tmp_path, monkeypatch):
+    monkeypatch.setattr("amdnode.training.oct.task._FROM_ANOTHER_VOLUME", 8)
     rows = ["image,dataset,patient,split,diagnosis,volume,frame"]
     for frame, scan in enumerate(phantom.synthetic_volume(17, [(0.5, 1, 0.45, 25)])):
         Image.fromarray(scan).save(tmp_path / f"{frame}.png")
