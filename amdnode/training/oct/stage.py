@@ -59,7 +59,7 @@ class OctStage(OctTask):
     name = "oct-stage"
     goals: ClassVar[dict[str, OperatingTarget]] = {
         "amd": OperatingTarget(0.957, 0.97, doubt=0.03, lesions=("mounds",)),
-        "neovascular": OperatingTarget(0.975, 0.965, doubt=0.05, lesions=("mounds", "fluid")),
+        "neovascular": OperatingTarget(0.985, 0.965, doubt=0.09, lesions=("mounds", "fluid")),
         "oedema": OperatingTarget(0.95, 0.99, doubt=0.02, lesions=("fluid",)),
         "atrophy": OperatingTarget(0.5, 0.997, doubt=0.02, lesions=("atrophy",)),
         "other": OperatingTarget(0.85, 0.995, doubt=0.01),
