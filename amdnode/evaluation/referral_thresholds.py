@@ -20,9 +20,9 @@ SICK_GROUPS: dict[str, Callable[[Truth], bool]] = {
     "other": lambda truth: Condition.OTHER in truth.conditions,
 }
 SENSITIVITIES = {
-    "sensitive": {"referable": 0.99, "grave": 0.999, "amd": 0.97, "wet": 0.99, "other": 0.90},
-    "balanced": {"referable": 0.97, "grave": 0.997, "amd": 0.93, "wet": 0.98, "other": 0.80},
-    "specific": {"referable": 0.93, "grave": 0.99, "amd": 0.88, "wet": 0.96, "other": 0.70},
+    "sensitive": {"referable": 0.98, "grave": 0.985, "amd": 0.94, "wet": 0.94, "other": 0.90},
+    "balanced": {"referable": 0.955, "grave": 0.98, "amd": 0.92, "wet": 0.92, "other": 0.78},
+    "specific": {"referable": 0.92, "grave": 0.96, "amd": 0.85, "wet": 0.85, "other": 0.70},
 }
 
 

@@ -8,7 +8,7 @@ from amdnode.fundus.field import Field
 
 FAULTS = {
     "dark": "too dark to grade; dilate the pupil or raise the flash",
-    "blurred": "too blurred or hazy to grade; refocus, and look for cataract",
+    "blurred": "too blurred or hazy to grade; refocus",
     "glare": "washed out by glare; realign the camera",
 }
 _SMALLEST_FIELD_PX = 300

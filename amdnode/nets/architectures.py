@@ -58,6 +58,12 @@ class Classifier(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.net(images)
 
+    def features(self, images: torch.Tensor) -> torch.Tensor:
+        """What the last layer reads."""
+        net = self.net
+        stem = net._swish(net._bn0(net._conv_stem(images)))
+        return net._avg_pooling(net._swish(net._bn1(net._conv_head(net._blocks(stem))))).flatten(1)
+
     def train(self, mode: bool = True) -> Classifier:
         super().train(mode)
         for module in self._frozen:

@@ -84,9 +84,9 @@ class Model:
         """A classifier's calibrated probability and call for each output, given the lesion load that was outlined."""
         metadata, scores = self.bundle.metadata, {}
         point = metadata.operating_points.get(operating_point or "")
-        for name, logit in self.maps(image).items():
-            fit = metadata.calibration[name]
-            probability = float(1 + np.tanh(fit.log_odds(float(logit), load or {}) / 2)) / 2
+        logits = self.maps(image)
+        for name, fit in metadata.calibration.items():  # an output that failed validation has none
+            probability = float(1 + np.tanh(fit.log_odds(float(logits[name]), load or {}) / 2)) / 2
             absent_below = point.absent_below.get(name, fit.absent_below) if point else fit.absent_below
             scores[name] = Score(probability, Call((probability >= absent_below) + (probability >= fit.present_from)))
         return scores

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from amdnode.domain.arrays import Floats, Mask
 
-_SOFTNESS = 0.3  # in log odds: a smooth count has a gradient, and does not hang on single eyes
+_SOFTNESS = 0.3  # in log odds: a smooth count does not hang on single eyes
 _LOWEST, _HIGHEST = 0.002, 0.5  # what is more likely than not is never absent
-_SHORTFALL_COST = 400
+_STRICTNESS = np.geomspace(0.5, 400, 24)  # the cost of missed eyes, round by round
+_USUAL, _PULL = 0.06, 0.004  # a threshold that the eyes at hand say little about stays near this probability
+_GRID_STEPS = 96
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,16 @@ def place(
     weights = eyes.healthy_weights()
     groups = [(eyes.sick[name], share) for name, share in sensitivities.items() if eyes.sick[name].any()]
 
-    def cost(thresholds: Floats) -> float:
+    def cost(strictness: float, thresholds: Floats) -> float:
         referred = 1 - open_ * expit((thresholds - odds) / _SOFTNESS).prod(axis=1)
         shortfall = sum(max(0, share - referred[group].mean()) ** 2 / (1.01 - share) for group, share in groups)
-        return referred @ weights + _SHORTFALL_COST * shortfall
+        return referred @ weights + strictness * shortfall + _PULL * np.sum((thresholds - logit(_USUAL)) ** 2)
 
-    bounds = [(logit(_LOWEST), logit(_HIGHEST))] * len(free)
-    found = minimize(cost, np.full(len(free), logit(0.15)), bounds=bounds)
-    return dict(zip(free, np.round(expit(found.x), 5).tolist(), strict=True))
+    # A search on a grid, one output at a time. A gradient's long steps end on the plateau where every eye is referred.
+    # It grows strict slowly, so that each group is caught by the output that does so most cheaply.
+    grid, best = np.linspace(logit(_LOWEST), logit(_HIGHEST), _GRID_STEPS), np.full(len(free), logit(_USUAL))
+    for strictness in _STRICTNESS:
+        for index in range(len(free)):
+            trials = (np.where(np.arange(len(free)) == index, one, best) for one in grid)
+            best = min(trials, key=partial(cost, strictness))
+    return dict(zip(free, np.round(expit(best), 5).tolist(), strict=True))

@@ -75,8 +75,8 @@ def activation_map(net: ResNetUnet, outputs: Sequence[str], scan: Pixels) -> Flo
     total = np.zeros(scan.shape, np.float32)
     for stage, gradient in zip(stages, torch.autograd.grad(evidence, stages), strict=True):
         share = (gradient.relu() * stage).sum(1)[0].detach().numpy()
-        total += resize(share / max(share.max(), 1e-9), *scan.shape)
-    return total / max(total.max(), 1e-9)
+        total += resize(share / max(float(share.max()), 1e-9), *scan.shape)
+    return total / max(float(total.max()), 1e-9)
 
 
 def _picture(frame: Pixels, activation: Floats) -> Pixels:

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +11,19 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from amdnode.dataset.tables import Corpus
+from amdnode.nets.architectures import Classifier, Net
 from amdnode.nets.bundle import SITE, Bundle, read_bundle, shipped_models
 from amdnode.nets.metadata import Metadata
 from amdnode.training.export.bundle import Track, export
+from amdnode.training.export.calibrate import LEAST_TO_CALIBRATE
 from amdnode.training.fit import Schedule, fit
+from amdnode.training.folds import FOLDS, Answers, camera_folds, predict
+from amdnode.training.fundus.stage import FundusStage
+from amdnode.training.last_layer import refit_last_layer
 from amdnode.training.recipes import TASKS
 from amdnode.training.task import Example, Task, TooFewLabels
 
-LEAST_TO_CALIBRATE = 5  # validation examples of each class
+type Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,7 @@ class TrainingRun:
     steps: int | None
     further: bool = False  # train `start` on by the full recipe, rather than fine-tune it
 
-    def train(
-        self, name: str, progress: Callable[[int], AbstractContextManager[Callable[[int], None]]], track: Track
-    ) -> Metadata:
+    def train(self, name: str, progress: Progress, track: Track) -> Metadata:
         start = None if self.further else self._start_of(name)
         others = (self.out, self.start or shipped_models())
         fitting, validation = (
@@ -44,15 +47,33 @@ class TrainingRun:
         if not (examples := list(track(validation.held_out()))) and fitting.goals:  # a segmenter needs no calibration
             raise TooFewLabels(f"No validation patient has the labels that {name} needs. Add more patients.")
         schedule = Schedule.of(fitting, self.steps, _tunable(validation, examples))
-        with progress(schedule.steps) as update:
-            net = fit(fitting, schedule, self.work / f"{name}-{_fingerprint(fitting, schedule)}.pt", update)
+        net = self._fit(fitting, schedule, progress)
+        folds = []
+        if isinstance(fitting, FundusStage) and not self.start:  # a bundle's weights may have seen every camera
+            folds = list(self._folds(fitting, schedule, progress))
         # A bundle in use is replaced only by a whole one.
         self.out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".", dir=self.out) as unfinished:
-            metadata = export(net, fitting, schedule, examples, Path(unfinished, name), track)
+            metadata = export(net, fitting, schedule, examples, Path(unfinished, name), track, folds)
             shutil.rmtree(self.out / name, ignore_errors=True)
             Path(unfinished, name).rename(self.out / name)
         return metadata
+
+    def _fit(self, task: Task, schedule: Schedule, progress: Progress) -> Net:
+        with progress(schedule.steps) as update:
+            net = fit(task, schedule, self.work / f"{task.name}-{_fingerprint(task, schedule)}.pt", update)
+        if isinstance(task, FundusStage) and isinstance(net, Classifier) and not task.start:
+            refit_last_layer(net, task.weighted_examples())
+        return net
+
+    def _folds(self, task: FundusStage, schedule: Schedule, progress: Progress) -> Iterator[Answers]:
+        everyone = FundusStage(self.corpus.select("train"), self.work / "cache", task.bundles)
+        for left_out in camera_folds(everyone.rows):
+            others = Corpus([row for row in task.corpus.photos if row.collection not in left_out], [])
+            fold = FundusStage(others, self.work / "cache", task.bundles)
+            net = self._fit(fold, Schedule.of(fold, max(1, schedule.steps // FOLDS)), progress)
+            rows = [row for row in everyone.rows if row.collection in left_out]
+            yield Answers(rows, predict(net, map(everyone.view, rows)), list(map(everyone.load, rows)))
 
     def _start_of(self, name: str) -> Bundle | None:
         if not self.start:
@@ -67,6 +88,7 @@ def _tunable(task: Task, examples: list[Example]) -> tuple[str, ...]:
         return ()
     targets = np.stack([example.target for example in examples])
     enough = np.minimum(*((targets == label).sum(axis=0) for label in (0, 1))) >= LEAST_TO_CALIBRATE
+    enough &= [name in task.start.metadata.calibration for name in task.outputs]
     if not enough.any():
         needs = f"at least {LEAST_TO_CALIBRATE} with and {LEAST_TO_CALIBRATE} without a finding"
         raise TooFewLabels(f"{task.name} cannot be calibrated: the validation images need {needs}. Add more patients.")

@@ -35,6 +35,7 @@ class Example:
     image: Pixels
     target: Floats
     load: dict[str, float] = field(default_factory=dict)  # of outlined lesions, for calibration
+    row: Row | None = None  # if it shows that row's image unchanged
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,17 @@ class OperatingTarget:
     sensitivity: float  # the share of positives that score above the band's lower edge
     specificity: float  # the share of negatives that score below its upper edge
     doubt: float = 1  # the largest share of images in the band; the upper edge gives way
+    lesions: tuple[str, ...] = ()  # whose outlined load adds to the score
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """For an output that is present when it is more likely than not. Fine-tuning keeps its lower edge in place."""
+
+    absent_below: float
+    present_from: float = 0.5
+    rarer: float = 1  # how many times lower its odds are among a clinic's patients than in the public collections
+    least_auc: float = 0  # if given, the output is reported only where validation shows it to be this good
     lesions: tuple[str, ...] = ()  # whose outlined load adds to the score
 
 
@@ -82,7 +94,7 @@ class Task(ABC):
     tuning: ClassVar[Tuning] = Tuning(
         400, 1e-4, {"encoder.conv1": 0, "encoder.bn1": 0, "encoder.layer1": 0, "steps": 10, "head": 10, "net._fc": 10}
     )
-    goals: ClassVar[dict[str, OperatingTarget]] = {}  # empty for a segmenter
+    goals: ClassVar[Mapping[str, OperatingTarget | Likelihood]] = {}  # empty for a segmenter
     mirror_signs: tuple[int, ...] = ()  # see the bundle's metadata
     lines: ClassVar[int] = 0  # this many of a segmenter's first outputs are lines: one row in each column, or none
     emphasis: ClassVar[dict[str, float]] = {}  # for outputs so rare that "never" would be the easiest answer

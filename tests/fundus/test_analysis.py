@@ -98,7 +98,7 @@ def test_photographs_past_reading_are_unusable_and_say_why(models, pixels, why):
 
 
 def test_the_outer_eye_is_named():
-    with pytest.raises(Refusal, match="anterior eye"):
+    with pytest.raises(Refusal, match="outer eye"):
         refuse_other_pictures(dict.fromkeys(("not_fundus", "anterior"), Score(0.9, Call.PRESENT)))
 
 

@@ -1,6 +1,6 @@
 """A trained network to a bundle: float16 weights, an ONNX file, and calibration from held-out patients."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from inspect import getdoc, getmodule
@@ -11,22 +11,25 @@ from typing import Any
 import numpy as np
 import onnx
 from safetensors.torch import save
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from amdnode import __version__
+from amdnode.dataset.tables import PhotoRow
 from amdnode.domain.arrays import Floats
 from amdnode.evaluation.metrics import auc
 from amdnode.nets.architectures import Net
 from amdnode.nets.bundle import METADATA, ONNX, WEIGHTS, checksum, write_configs
 from amdnode.nets.compiled import Compiled
 from amdnode.nets.engine import Model, run_network
-from amdnode.nets.metadata import Calibration, DataFormat, Metadata
+from amdnode.nets.metadata import Calibration, DataFormat, Metadata, OperatingPoint
 from amdnode.oct.layers import find_lines
 from amdnode.support.errors import UserError
-from amdnode.training.export.calibrate import calibrate
+from amdnode.training.export.calibrate import LEAST_TO_CALIBRATE, calibrate
 from amdnode.training.export.onnx_file import to_onnx
 from amdnode.training.fit import Schedule
-from amdnode.training.task import Example, Task
+from amdnode.training.folds import Answers
+from amdnode.training.fundus.referral import with_operating_points
+from amdnode.training.task import Example, Likelihood, Task
 
 _RANGE_EXAMPLES, _DRAWN_EXAMPLES = 16, 64
 LEAST_NEW_DICE = 0.25
@@ -34,7 +37,15 @@ type Metrics = dict[str, dict[str, float]]  # by output, then by name
 type Track = Callable[[Iterable[Example]], Iterable[Example]]
 
 
-def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], folder: Path, track: Track) -> Metadata:
+def export(
+    net: Net,
+    task: Task,
+    schedule: Schedule,
+    examples: list[Example],
+    folder: Path,
+    track: Track,
+    folds: Sequence[Answers] = (),
+) -> Metadata:
     """Write the bundle. Every figure is the ONNX file's own, on `examples`, which are of held-out patients."""
     for name in (METADATA, ONNX):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +60,8 @@ def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], fo
     network = Compiled(folder / ONNX, threads=0)
     logits = (run_network(network, example.image, task.mirror_signs) for example in track(examples))
     if task.goals:
-        calibration, validation = _calibrated(task, schedule, np.stack(list(logits)), examples)
+        table = np.stack(list(logits))
+        calibration, validation = _calibrated(task, schedule, table, examples)
     else:
         calibration, validation = {}, _measured(task, logits, examples)
     origins = {"start": task.start, "initial": task.initial}
@@ -60,10 +72,15 @@ def export(net: Net, task: Task, schedule: Schedule, examples: list[Example], fo
         site_lesions=task.site_lesions(),
         mirror_signs=task.mirror_signs,
         calibration=calibration,
+        operating_points=_inherited_points(task.start.metadata, calibration) if task.start else {},
         sha256={name: checksum(folder / name) for name in (ONNX, WEIGHTS)},
         recipe=asdict(schedule) | {key: one.identity for key, one in origins.items() if one} | task.teachers,
         validation=validation,
     )
+    plain = [(one.row, index, one.load) for index, one in enumerate(examples) if isinstance(one.row, PhotoRow)]
+    if plain and not task.start:
+        rows, indices, loads = zip(*plain, strict=True)
+        metadata = with_operating_points(metadata, [Answers(rows, table[list(indices)], loads), *folds])
     write_configs(folder, metadata, task.network_def)
     return metadata
 
@@ -91,6 +108,11 @@ def _calibrated(
         index, goal = task.outputs.index(name), task.goals[name]
         known = np.isin(targets[:, index], (0, 1))
         own, positive = logits[known, index], targets[known, index] == 1
+        least_auc = goal.least_auc if isinstance(goal, Likelihood) else 0
+        if task.start and name not in calibration:
+            continue
+        if least_auc and not task.start and (positive.sum() < LEAST_TO_CALIBRATE or auc(own, positive) < least_auc):
+            continue
         loads = [example.load for example in compress(examples, known)]
         table = np.array([[load[lesion] for lesion in goal.lesions] for load in loads])
         former = margins[name][known] if margins else None
@@ -99,6 +121,21 @@ def _calibrated(
         counts = {"positives": int(positive.sum()), "negatives": int((~positive).sum())}
         metrics[name] = {"auc": round(auc(odds, positive), 4), **counts}
     return calibration, metrics
+
+
+def _inherited_points(start: Metadata, calibration: dict[str, Calibration]) -> dict[str, OperatingPoint]:
+    """Each threshold keeps its distance from the default one. The figures no longer hold."""
+
+    def moved(name: str, edge: float) -> float:
+        shift = logit(calibration[name].absent_below) - logit(start.calibration[name].absent_below)
+        return min(float(expit(logit(edge) + shift)), calibration[name].present_from)
+
+    return {
+        point: OperatingPoint(
+            absent_below={name: moved(name, edge) for name, edge in own.absent_below.items()}, validation={}
+        )
+        for point, own in start.operating_points.items()
+    }
 
 
 def _former_margins(task: Task, examples: list[Example]) -> dict[str, Floats]:
@@ -133,8 +170,8 @@ def _measured(task: Task, logits: Iterable[Floats], examples: list[Example]) -> 
 def _agreement(logits: Floats, target: Floats, lines: int) -> Floats:
     """For each output, the numerator and denominator of a line's mean error, or of a map's Dice coefficient."""
     marked, true = (logits > 0) & ~np.isnan(target), target > 0.5
-    parts = np.column_stack([2 * (marked & true).sum(axis=(1, 2)), marked.sum(axis=(1, 2)) + true.sum(axis=(1, 2))])
-    parts = parts.astype(float)
+    shared, summed = (marked & true).sum(axis=(1, 2)), marked.sum(axis=(1, 2)) + true.sum(axis=(1, 2))
+    parts = np.column_stack([2 * shared, summed]).astype(float)
     if lines:
         known = target[:lines].sum(axis=1) > 0.9
         rows = np.nan_to_num(np.tensordot(np.arange(target.shape[1]), target[:lines], (0, 1)))

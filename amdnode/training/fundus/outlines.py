@@ -80,9 +80,8 @@ class OutlineTask(Task):
         zooms = zoom * np.array([rng.choice([-1, 1]), 1])
         matrix = augment.placement(tuple(self.centre(row, zoom, rng)), _PATCH, tuple(zooms), rng.uniform(0, 360))
         patch, target = self.changed(row, *augment.cut_patch(image, codes, matrix, _PATCH), rng)
-        if (
-            not fine and len(image) == self.fine_side and rng.random() < 0.5
-        ):  # as a small, compressed photograph shows it
+        if not fine and len(image) == self.fine_side and rng.random() < 0.5:
+            # As a small, compressed photograph shows it.
             small = round(_PATCH[0] * rng.uniform(0.55, 0.9))
             patch = resize(augment.recompress(resize(patch, small, small), int(rng.integers(40, 90))), *_PATCH)
         return Example(augment.vary_contrast(patch, rng), target)
@@ -93,6 +92,8 @@ class OutlineTask(Task):
             kind = spots[spots[:, 0] == rng.choice(np.unique(spots[:, 0]))]
             weights = np.sqrt(kind[:, 3])
             return kind[rng.choice(len(kind), p=weights / weights.sum()), 1:3] + rng.uniform(-70, 70, 2) / zoom
+        if rng.random() < 0.2:  # the fovea passes for a haemorrhage, and the lens's reflexes beside it for exudates
+            return len(self.sample(row)[0]) * rng.normal(0.5, 0.05, 2)
         return len(self.sample(row)[0]) * rng.beta(2, 2, 2).clip(0.08, 0.92)
 
     def changed(self, row: PhotoRow, patch: Pixels, target: Floats, rng: Generator) -> tuple[Pixels, Floats]:

@@ -1,4 +1,4 @@
-"""Teaches the quality model: is it a fundus, is it gradable and if not why, is the macula in view, which eye."""
+"""The quality model: is it a fundus, is it gradable and if not why, is the macula in view, which eye."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,7 +14,7 @@ from amdnode.fundus.field import find_field, view_of
 from amdnode.fundus.quality import FAULTS
 from amdnode.support.pictures import read_picture
 from amdnode.training import augment
-from amdnode.training.task import Example, OperatingTarget, Task
+from amdnode.training.task import Example, OperatingTarget, Task, by_collection
 
 _SIDE = 320
 _SHAPE = (_SIDE, _SIDE)
@@ -38,7 +38,7 @@ def _distance(point: Floats) -> Floats:
 
 def _spoil(view: Pixels, rng: Generator) -> tuple[Pixels, str]:
     """The view after defocus, too little or too much light, haze, or a shadow over most of it; and the fault's name."""
-    spoilt = view.astype(np.float32)
+    spoilt: Floats = view.astype(np.float32)
     match rng.integers(5):
         case 0:
             spoilt, fault = cv2.GaussianBlur(spoilt, (0, 0), rng.uniform(2.8, 9)), "blurred"
@@ -70,7 +70,8 @@ class FundusQuality(Task):
     outputs = tuple(goals)
     input_shape = (3, 256, 256)
     mirror_signs = tuple(-1 if name == "left" else 1 for name in outputs)
-    steps, batch_size, learning_rate = 420, 16, 6e-4
+    steps, batch_size, learning_rate = 1800, 16, 6e-4
+    averaged_share = 0.1
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[PhotoRow, str]]]]:
@@ -84,11 +85,11 @@ class FundusQuality(Task):
         sound += [row for row in photos if row.is_normal]
         landmarked = [row for row in photos if row.fovea]
         groups = [
-            (0.12, sound, ""),
+            *((weight, rows, "") for weight, rows in by_collection(0.2, sound)),
             (0.06, [row for row in photos if row.quality in ("good", "usable") and row.clarity is None], ""),
             (0.20, [row for row in photos if row.clarity], ""),
             (0.08, [row for row in photos if row.quality != "anterior"], ""),
-            (0.22, [row for row in photos if row.clouded], ""),
+            (0.14, [row for row in photos if row.clouded], ""),
             (0.05, [row for row in photos if row.quality == "reject"], ""),
             (0.03, [row for row in photos if row.quality == "anterior"], ""),
             (0.09, sound, "spoilt"),

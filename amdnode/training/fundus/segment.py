@@ -1,4 +1,4 @@
-"""Teaches the fundus attention UNet four diabetic lesions and drusen."""
+"""The attention UNet for photographs: four diabetic lesions and drusen."""
 
 from functools import cached_property
 from typing import ClassVar
@@ -9,10 +9,12 @@ from numpy.random import Generator
 from amdnode.dataset.references import PHOTO_VALUES
 from amdnode.dataset.tables import PhotoRow
 from amdnode.domain.arrays import Floats, Pixels
+from amdnode.domain.lesions import DIABETIC, DRUSEN, EXUDATE
 from amdnode.training.fundus.drusen import paint_drusen, yellow_spots
 from amdnode.training.fundus.outlines import OutlineTask, thinned
+from amdnode.training.task import by_collection
 
-_DRUSEN = 4  # its output; the diabetic lesions come before it
+_DRUSEN = list(PHOTO_VALUES).index(DRUSEN)
 _MACULA_RADIUS = 0.22  # as a share of a macula-centred field: it stops short of the disc
 
 
@@ -20,29 +22,32 @@ class FundusSegment(OutlineTask):
     name = "fundus-segment"
     outputs, values = tuple(lesion.name for lesion in PHOTO_VALUES), tuple(PHOTO_VALUES.values())
     steps, batch_size, learning_rate = 6950, 8, 1.5e-3
+    weight_decay, averaged_share = 0.05, 0.08
     emphasis: ClassVar[dict[str, float]] = {"microaneurysm": 4, "haemorrhage": 1.5}
 
     @cached_property
     def groups(self) -> list[tuple[float, list[PhotoRow]]]:
         photos = self.corpus.photos
-        diabetic = [row for row in self.outlined if set(row.mask_values) & set(self.values[:_DRUSEN])]
-        no_retinopathy = [row for row in photos if row.dr == 0 and row.keywords is None and row.quality != "reject"]
+        diabetic = [row for row in self.outlined if set(row.mask_values) & {lesion.photo_value for lesion in DIABETIC}]
+        healthy = [row for row in photos if row.dr == 0 and not row.diseased and row.quality != "reject"]
         diseased = [row for row in photos if (row.dr or 0) >= 2 and row.amd in (None, "none") and not row.fovea]
         return [
-            (0.45, [row for row in diabetic if len(row.mask_values) > 1]),
-            (0.07, [row for row in diabetic if len(row.mask_values) == 1]),
-            (0.08, [row for row in self.outlined if self.values[_DRUSEN] in row.mask_values]),
+            *by_collection(0.52, [row for row in diabetic if len(row.mask_values) > 1], 0.3),
+            (0.06, [row for row in diabetic if len(row.mask_values) == 1]),
+            (0.06, [row for row in self.outlined if self.values[_DRUSEN] in row.mask_values]),
             (0.04, [row for row in photos if row.amd in ("drusen", "dry") and row.dr == 0 and not row.mask]),
-            (0.16, thinned([row for row in photos if row.is_normal])),
-            (0.08, thinned(no_retinopathy)),
-            (0.12, thinned(diseased)),
+            *((weight, thinned(rows)) for weight, rows in by_collection(0.28, healthy, 0.25)),
+            (0.04, thinned(diseased)),
         ]
 
     def labelled_view(self, row: PhotoRow) -> tuple[Pixels, Pixels]:
         not_diabetic = row.dr == 0 and row.amd != "wet"  # wet AMD bleeds and leaks too
         # Bright spots in plain retinopathy are taken to be no drusen, whichever camera saw them.
-        no_drusen = row.amd == "none" or 3 in row.mask_values or (row.amd is None and (row.dr or 0) >= 2)
-        enhanced, codes = self.outlined_view(row, [*[not_diabetic] * _DRUSEN, no_drusen])
+        no_drusen = (
+            row.amd == "none" or EXUDATE.photo_value in row.mask_values or (row.amd is None and (row.dr or 0) >= 2)
+        )
+        absent = {"retinopathy": not_diabetic, "amd": no_drusen}
+        enhanced, codes = self.outlined_view(row, [absent.get(one.sign or "", row.is_normal) for one in PHOTO_VALUES])
         if row.amd in ("drusen", "dry", "wet", "unspecified"):
             plain, possible = yellow_spots(enhanced)
             if self.values[_DRUSEN] not in row.mask_values:

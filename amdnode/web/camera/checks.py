@@ -46,7 +46,7 @@ def _of_photograph(photograph: Photograph, models: Models) -> Advice:
     problem = quality.quality_problem(checks, field.diameter_px)
     side, side_problem = quality.settle_side(photograph.laterality, checks, trusted=not problem)
     if reason := problem or side_problem:
-        return Advice("retake", side, reason.replace(", and look for cataract", ""))
+        return Advice("retake", side, reason)
     coarse = enhance(field.view(crop, models["fundus-segment"].input_size[0]))
     landmarks = find_landmarks(coarse, field, models["fundus-landmarks"], left_eye=checks["left"].probability > 0.5)
     imperfect = quality.overall_quality(checks, None) is Quality.BELOW_STANDARD
