@@ -8,6 +8,7 @@ from amdnode.nets.engine import Models
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads spin as they wait, and starve the other test process
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many commands that tests run compiles the package anew
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"  # a timeout of weeks, as some machines set, overflows the hub's client
 pytest.register_assert_rewrite("testkit")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
 from amdnode.domain.images import Laterality
 from amdnode.domain.signed import SignedGrade
 
-type Omittable[Value] = Annotated[Value | None, Field(exclude_if=lambda value: value is None)]  # no key, and no null
+# No key, and no null. It is no `type` statement, since pydantic would ignore its field settings there.
+_Value = TypeVar("_Value")
+Omittable = Annotated[_Value | None, Field(exclude_if=lambda value: value is None)]
 type Technique = Literal["photograph", "OCT volume", "OCT lines"]
 # Each measurement's name in a report, and its unit.
 MEASURES = {
