@@ -60,5 +60,5 @@ def test_a_cameras_dirt_is_learnt_from_the_patients_before(tmp_path):
         pixels = factory.painted(side, dark=((880, 900, 8), (560, 830, 8)))
         Image.fromarray(pixels).save(tmp_path / f"{number}.bmp")
     first, *_, last = (study.eyes[0] for study in amdnode.analyze(tmp_path))
-    assert (first.retinopathy.grade != "R0", first.images[0].dirt_spots or 0) == (True, 0)
-    assert (last.retinopathy.grade, last.images[0].dirt_spots > 0) == ("R0", True)
+    assert (first.retinopathy.score > 0.15, first.images[0].dirt_spots or 0) == (True, 0)
+    assert (last.retinopathy.score < 0.05, last.images[0].dirt_spots > 0) == (True, True)

@@ -124,9 +124,9 @@ def test_drusen_in_both_eyes_are_measured_staged_and_scored(analyze):
 def test_dirt_in_the_camera_is_no_retinopathy(analyze):
     dirt, study = ((880, 900, 8), (560, 830, 8)), factory.study()
     both = [factory.photograph(side, factory.painted(side, dark=dirt), **study) for side in "RL"]
-    assert analyze(both[1])[0]["eyes"][0]["retinopathy"]["grade"] != "R0"
+    assert analyze(both[1])[0]["eyes"][0]["retinopathy"]["score"] > 0.15
     for eye in analyze(*both)[0]["eyes"]:
-        assert eye["retinopathy"]["grade"] == "R0"
+        assert (eye["retinopathy"]["grade"], eye["retinopathy"]["score"] < 0.05) == ("R0", True)
         assert eye["images"][0]["dirt_spots"] >= 1
         assert any("left out as dirt" in note for note in eye["notes"])
 
