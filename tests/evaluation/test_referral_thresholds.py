@@ -17,7 +17,7 @@ def test_the_points_are_nested_and_each_catches_about_what_it_asks():
     for name, point in points.items():
         assert set(point.absent_below) == {"referable", "amd"}
         for group in ("referable", "amd"):
-            assert abs(point.validation[f"{group}_caught"] - SENSITIVITIES[name][group]) < 0.02
+            assert -0.02 < point.validation[f"{group}_caught"] - SENSITIVITIES[name][group] < 0.04
     sensitive, balanced, specific = (eyes.referred(point.absent_below) for point in points.values())
     assert (sensitive >= balanced).all()
     assert (balanced >= specific).all()

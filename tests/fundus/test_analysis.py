@@ -109,5 +109,5 @@ def test_a_bscan_sent_as_a_photograph_is_declined(models):
 
 @pytest.mark.parametrize("picture", [data.astronaut, data.coffee, data.immunohistochemistry])
 def test_pictures_of_other_things_are_declined_from_their_pixels(models, picture):
-    with pytest.raises(Refusal, match="no colour fundus"):
+    with pytest.raises(Refusal, match="colour fundus photograph"):
         read(models, picture())

@@ -34,3 +34,13 @@ def test_what_is_more_likely_than_not_is_never_cleared(eyes):
 def test_what_a_fixed_output_catches_need_not_be_caught_again(eyes):
     alone, helped = (place(eyes, ("poor",), {"first": 0.9}, fixed) for fixed in (None, {"good": 0.1}))
     assert helped["poor"] > 10 * alone["poor"]
+
+
+def test_a_few_eyes_that_no_output_can_see_do_not_refer_everyone():
+    rng, sick = np.random.default_rng(0), np.arange(800) < 200
+    seen = sick & (np.arange(800) >= 4)
+    scores = {"a": expit(rng.normal(-4 + 5 * seen)), "b": expit(rng.normal(-4, 1, 800))}
+    eyes = Eyes(scores, ~sick, {"sick": sick}, np.array(["one"] * 800))
+    shares = eyes.shares(place(eyes, ("a", "b"), {"sick": 0.97}))
+    assert shares["sick_caught"] >= 0.96
+    assert shares["healthy_cleared"] > 0.8

@@ -106,7 +106,8 @@ def test_an_open_page_hides_its_patient_when_the_session_has_ended(site, log_in)
     page.reload()
     page.context.clear_cookies()
     page.clock.run_for(15_000)
-    page.wait_for_url(re.compile("/login"))
+    expect(page).to_have_url(re.compile("/login"), timeout=30_000)
+    expect(page.get_by_label("Password")).to_be_visible()
     assert "Secret" not in page.content()
 
 

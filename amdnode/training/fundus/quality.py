@@ -70,7 +70,7 @@ class FundusQuality(Task):
     outputs = tuple(goals)
     input_shape = (3, 256, 256)
     mirror_signs = tuple(-1 if name == "left" else 1 for name in outputs)
-    steps, batch_size, learning_rate = 1800, 16, 6e-4
+    steps, batch_size, learning_rate = 420, 16, 6e-4
     averaged_share = 0.1
 
     @cached_property
