@@ -7,7 +7,7 @@ demo: .venv/.runtime
 	$(BIN)/amdnode demo $(FILES)
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check

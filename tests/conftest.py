@@ -32,3 +32,9 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("AMDNODE_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[2]}"
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left with one at the end."""
+    first = ("test_site.py", "test_faults.py", "test_archive.py", "test_serve.py", "test_training.py")
+    items.sort(key=lambda item: item.path.name not in first)
