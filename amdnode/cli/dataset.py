@@ -76,7 +76,7 @@ def dataset(
         {
             "count": len(places),
             "why": problem,
-            "where": ", ".join(places[:_EXAMPLES]) + ", ..." * (len(places) > _EXAMPLES),
+            "where": ", ".join(places[:_EXAMPLES]) + (", ..." if len(places) > _EXAMPLES else ""),
         }
         for problem, places in account.notes.items()
     ]
