@@ -44,5 +44,5 @@ def refit(layer: nn.Linear, features: Floats, targets: Floats, weights: Floats) 
 
     optimiser.step(loss)
     with torch.no_grad():
-        layer.weight += change / deviation
-        layer.bias += shift - change @ mean / deviation
+        layer.weight.add_(change / deviation)
+        layer.bias.add_(shift - change @ mean / deviation)

@@ -174,7 +174,7 @@ class FundusStage(Task):
                 maculas.with_macula_of(view, self.fovea(row), self.view(donor), self.fovea(donor)),
                 self._labels(donor),
             )
-            labels |= {name: lent[name] and 0.9 * lent[name] for name in ("amd", "neovascular", "atrophy")}
+            labels |= {name: (value := lent[name]) and 0.9 * value for name in ("amd", "neovascular", "atrophy")}
         return Example(view, self.labels(**labels))
 
     def _labels(self, row: PhotoRow) -> dict[str, float | None]:
