@@ -24,6 +24,7 @@ def test_the_last_layer_learns_a_sign_and_leaves_an_unlabelled_one_alone():
     features = np.random.default_rng(0).normal(3, 2, (400, 8))
     targets = np.column_stack([features[:, 0] > 3, np.full(400, np.nan)])
     layer = torch.nn.Linear(8, 2)
+    layer.load_state_dict({"weight": torch.tensor([[0.0] * 8, [0.5] * 8]), "bias": torch.zeros(2)})
     before = layer(inputs := torch.from_numpy(features).float()).detach()
     refit(layer, features, targets, np.ones(400))
     after = layer(inputs).detach()

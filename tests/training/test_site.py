@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from amdnode.dataset.tables import PhotoRow, read_corpus
 from amdnode.demo.overlay import masks_by_frame
 from amdnode.demo.pacs import Pacs, free_port
-from amdnode.nets.bundle import WEIGHTS, copy_bundle, read_bundles
+from amdnode.nets.bundle import INFERENCE, WEIGHTS, copy_bundle, read_bundle, read_bundles
 from amdnode.nets.engine import Models
 from amdnode.report.overlays import legend
 from amdnode.support.errors import UserError
@@ -98,17 +98,25 @@ def test_outputs_that_a_folder_cannot_calibrate_do_not_move(tmp_path):
     assert {name for name in old if not torch.equal(old[name], new[name])} <= {"net._fc.weight", "net._fc.bias"}
     for index, output in enumerate(before.metadata.outputs):
         same = torch.equal(old["net._fc.weight"][index], new["net._fc.weight"][index])
-        kept = before.metadata.calibration[output] == after.metadata.calibration[output]
+        kept = before.metadata.calibration.get(output) == after.metadata.calibration.get(output)
         assert (same, kept) == (output != "retinopathy",) * 2
 
 
-@pytest.mark.parametrize("name", ["configs/inference.json", "scripts/__init__.py"])
-def test_loading_a_bundle_runs_no_code_from_it(tmp_path, models, name):
-    code = f"__import__('pathlib').Path('{tmp_path / 'ran'}').touch()"
+def test_a_network_def_that_holds_code_is_refused_and_not_run(tmp_path, models):
+    code = f"$__import__('pathlib').Path('{tmp_path / 'ran'}').touch()"
+    bundle = models.bundles["oct-stage"]
+    copy_bundle(bundle, folder := tmp_path / "oct-stage")
+    (folder / INFERENCE).write_text(json.dumps({"network_def": bundle.network.model_dump() | {"backbone": code}}))
+    with pytest.raises(UserError, match="is damaged"):
+        read_bundle(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_loading_a_bundle_runs_no_script_from_it(tmp_path, models):
     for bundle in models.bundles.values():
         copy_bundle(bundle, folder := tmp_path / bundle.folder.name)
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(code if name.endswith("py") else json.dumps({"network": f"${code}"}))
+        (folder / "scripts").mkdir()
+        (folder / "scripts/__init__.py").write_text(f"__import__('pathlib').Path('{tmp_path / 'ran'}').touch()")
     for device in ("cpu", "reference"):
         Models(tmp_path, device).load("oct")
     assert not (tmp_path / "ran").exists()
