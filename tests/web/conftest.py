@@ -73,6 +73,7 @@ def log_in(chromium):
         page.get_by_label("Password").fill(PASSWORD)
         page.keyboard.press("Enter")
         expect(page.locator("header .user")).to_have_text(name)
+        page.wait_for_load_state()  # the header shows before the scripts have run
         return page
 
     yield log_in
