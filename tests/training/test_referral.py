@@ -6,14 +6,16 @@ import torch
 from scipy.special import expit
 
 from amdnode.dataset.tables import PhotoRow
+from amdnode.domain.arrays import to_batch
 from amdnode.nets.bundle import read_bundle, shipped_models
+from amdnode.nets.eager import load_network
 from amdnode.nets.metadata import Calibration
 from amdnode.training.export.calibrate import calibrate
 from amdnode.training.folds import Answers, camera_folds
 from amdnode.training.fundus.referral import with_operating_points
 from amdnode.training.fundus.signs import LABELS
-from amdnode.training.last_layer import refit
-from amdnode.training.task import Likelihood
+from amdnode.training.last_layer import refit, refit_last_layer
+from amdnode.training.task import Example, Likelihood
 
 
 def row(number=0, dataset="site", **labels):
@@ -79,3 +81,14 @@ def test_each_camera_is_left_out_once_with_all_its_datasets():
 )
 def test_what_a_label_leaves_open_is_not_taught_as_absent(labels, output, taught):
     assert LABELS[output](row(**labels)) == taught
+
+
+def test_the_refit_reads_what_the_networks_own_last_layer_reads():
+    net = load_network(read_bundle(shipped_models() / "fundus-stage"))
+    images = np.random.default_rng(0).integers(0, 256, (4, 64, 64, 3), np.uint8)
+    batch = torch.from_numpy(to_batch(list(images)))
+    with torch.no_grad():
+        before = net(batch)
+        assert torch.allclose(net.net._fc(net.features(batch)), before, atol=1e-4)
+    refit_last_layer(net, [(Example(image, np.ones(before.shape[1], np.float32)), 1.0) for image in images])
+    assert net(batch).mean() > before.mean()
