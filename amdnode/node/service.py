@@ -30,7 +30,8 @@ from amdnode.node.review import verified, worklist
 from amdnode.node.tls import client_context, server_context
 from amdnode.support.errors import UserError
 from amdnode.support.logs import describe
-from amdnode.workers.local import Job, Product, Worker
+from amdnode.workers.local import Worker
+from amdnode.workers.on_call import OnCallWorker
 
 log = structlog.get_logger()
 DRAIN_SECONDS = 60
@@ -171,9 +172,16 @@ class Service:
 
     @contextmanager
     def _analysing(self, config: Config) -> Iterator[None]:
-        settings, tasks = config.analysis, []
+        settings = config.analysis
+        tasks: list[PeriodicTask] = []
         self.protocol = protocol_of(settings)
         patience = 3 * settings.image_seconds + _PATIENCE_SECONDS
+
+        def employ(worker: Any, step: Callable[[], bool], every: float) -> None:
+            stack.enter_context(closing(worker))
+            tasks.append(PeriodicTask("analysis", partial(self._then_deliver, step), every, patience))
+            worker.on_progress = tasks[-1].beat
+
         with ExitStack() as stack:
             stack.callback(self._dispatcher.drafts.clear)  # they are of these models and this protocol
             for _ in range(settings.workers):
@@ -182,15 +190,16 @@ class Service:
                     worker = cluster_worker(settings, self.protocol)
                 else:
                     worker = Worker(settings, self.protocol, serving=True)
-                stack.enter_context(closing(worker))
-                work = partial(self._analyse_next, worker.analyse, None if settings.cluster else worker.prepare)
-                tasks.append(PeriodicTask("analysis", work, _QUIET_TICK_SECONDS, patience))
-                worker.on_progress = tasks[-1].beat
+                prepare = None if settings.cluster else worker.prepare
+                employ(worker, partial(self._dispatcher.analyse_next, worker.analyse, prepare), _QUIET_TICK_SECONDS)
+            if not settings.cluster:
+                reporter = OnCallWorker(settings, self.protocol)
+                employ(reporter, partial(self._dispatcher.report_next, reporter.analyse), _TICK_SECONDS)
             with self._repeating("analysis", tasks):
                 yield
 
-    def _analyse_next(self, analyse: Callable[[Job], Product], prepare: Callable[[Job], None] | None) -> bool:
-        if analysed := self._dispatcher.analyse_next(analyse, prepare):
+    def _then_deliver(self, step: Callable[[], bool]) -> bool:
+        if analysed := step():
             for task in self._tasks.get("delivery", ()):
                 task.wake()
         return analysed

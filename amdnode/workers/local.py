@@ -90,10 +90,14 @@ class Worker:
         protocol: Protocol | None = None,
         *,
         serving: bool = False,
+        lazy: bool = False,
         fork: bool = False,
     ) -> None:
-        """A caller that has started no thread may `fork`, which spares the first process its imports."""
-        self._arguments = (settings, protocol, serving)
+        """One that is `serving` gives way to the listener, and loads every model at once unless it is `lazy`.
+
+        A caller that has started no thread may `fork`, which spares the first process its imports.
+        """
+        self._arguments = (settings, protocol, serving, lazy)
         self._image_seconds = settings.image_seconds
         self._lock = threading.Lock()
         self._closed = False
@@ -193,7 +197,7 @@ class Worker:
         return process, ours
 
 
-def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | None, serving: bool) -> None:
+def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | None, serving: bool, lazy: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the parent decides when work ends
         signal.signal(number, signal.SIG_IGN)
     os.nice(_NICENESS if serving else 0)
@@ -205,7 +209,7 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | No
     from amdnode.nets.engine import Models
 
     models = Models(settings.models_dir, settings.device, max(1, len(os.sched_getaffinity(0)) // settings.workers))
-    if serving:
+    if serving and not lazy:
         import amdnode.oct.analysis  # noqa: F401
 
         models.load()

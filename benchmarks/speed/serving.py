@@ -1,8 +1,9 @@
 """A real node between DCMTK's storescu and storescp, and how long its results take."""
 
 import subprocess
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from statistics import median
 
@@ -66,6 +67,21 @@ class Served:
 
     def worker_peak_gigabytes(self):
         return _peak_gigabytes(*workers(self.node.process.pid))
+
+    @contextmanager
+    def further_peaks(self):
+        """Gives a list that fills with the peak gigabytes of the processes that start meanwhile."""
+        before, peaks, stop = set(workers(self.node.process.pid)), [], threading.Event()
+
+        def watch():
+            while not stop.wait(0.2):
+                for pid in set(workers(self.node.process.pid)) - before:
+                    with suppress(OSError):
+                        peaks.append(_peak_gigabytes(pid))
+
+        threading.Thread(target=watch, daemon=True).start()
+        yield peaks
+        stop.set()
 
 
 def _peak_gigabytes(pid):

@@ -28,12 +28,14 @@ def behind_others(studies):
 
         (large,), *_ = node.send(photographs)
         waits = []
-        while not node.has(large):
-            waits.append(node.seconds(today))
-            time.sleep(_PAUSE_SECONDS)
+        with node.further_peaks() as peaks:
+            while not node.has(large):
+                waits.append(node.seconds(today))
+                time.sleep(_PAUSE_SECONDS)
         yield row("A line scan behind a study of 300 photographs: median", median(waits), *alone)
         yield row("The same: longest", max(waits), *alone)
         yield row("The worker's peak memory for those 300", node.worker_peak_gigabytes(), "for 30", peak_for_30, "GB")
+        yield row("That of the process that builds their results", max(peaks), unit="GB")
 
         backlog, *_ = node.send(*[old] * 200)
         yield row("Today's line scan behind a backlog of 200 old ones", node.median(today), *alone)

@@ -19,12 +19,13 @@ from pynetdicom.presentation import build_context
 
 from amdnode.config.destinations import Destination
 from amdnode.demo.pacs import Pacs, free_port, send
+from amdnode.domain.arrays import resize
 from amdnode.ingest.triage import GRADED_CLASSES, OTHER_EYE_CLASSES
 from amdnode.node.network import Unreachable, associate
 from amdnode.node.receiving.listener import TRANSFER_SYNTAXES
 from testkit import factory
 from testkit.factory import content
-from testkit.harness import Node
+from testkit.harness import Node, workers
 from testkit.peers import http
 from testkit.tools import ROOT, amdnode, assert_valid, program, run, wait_for
 
@@ -83,6 +84,15 @@ def test_dcmtk_can_echo_and_store(node, study, reports, tmp_path):
     assert run(program("echoscu"), *peer).returncode == 0
     assert run(program("storescu"), "-xy", "-R", "+sd", "+r", *peer, tmp_path).returncode == 0
     assert content(*reports())["Left eye"]["Referral"] == ["No referral"]
+
+
+def test_a_study_of_many_photographs_is_reported_whole_by_a_process_that_then_ends(node, study, reports):
+    before, small = workers(node.process.pid), resize(factory.fundus(), 320, 320)
+    photographs = [factory.photograph(pixels=np.roll(small, shift), **study) for shift in range(0, 108, 3)]
+    node.send(*photographs)
+    wait_for(lambda: len(workers(node.process.pid)) > len(before))
+    assert f"Left eye: image {len(photographs)}, photograph" in content(reports()[-1])
+    assert workers(node.process.pid) == before
 
 
 @pytest.mark.parametrize(

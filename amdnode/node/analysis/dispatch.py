@@ -17,7 +17,7 @@ from amdnode.domain.revision import USUAL_KINDS, Order, Predecessor, ResultKind
 from amdnode.node.analysis import dirt, failures, visits
 from amdnode.node.analysis.drafts import Drafts, discard
 from amdnode.node.analysis.filing import file_product
-from amdnode.node.analysis.schedule import STEP_FILES, AnalysisStep, Scheduler
+from amdnode.node.analysis.schedule import STEP_FILES, AnalysisStep, Duty, Scheduler
 from amdnode.node.ledger import findings
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.studies import FRESH, StoredInstance, Study
@@ -39,9 +39,19 @@ class Dispatcher:
         """Take one step; False if none is due. Safe from several threads.
 
         Without `prepare`, or without room to keep what it finds, a study is analysed all at once when it is quiet.
+        With it, the results of a study of many images are left to `report_next`.
         """
-        keeps = bool(prepare) and not is_short_of_space(self.config, findings.MOST_BYTES)
-        claim = self._scheduler.claim(self.config.listener.quiet_seconds, may_prepare=keeps, drafted=self.drafts)
+        return self._step(Duty.SHORT_STEPS if prepare else Duty.EVERYTHING, analyse, prepare)
+
+    def report_next(self, analyse: Callable[[Job], Product]) -> bool:
+        """Build the results of one study of many images; False if none is due."""
+        return self._step(Duty.LONG_REPORTS, analyse)
+
+    def _step(
+        self, duty: Duty, analyse: Callable[[Job], Product], prepare: Callable[[Job], None] | None = None
+    ) -> bool:
+        keeps = duty is not Duty.EVERYTHING and not is_short_of_space(self.config, findings.MOST_BYTES)
+        claim = self._scheduler.claim(self.config.listener.quiet_seconds, duty, may_prepare=keeps, drafted=self.drafts)
         if not claim:
             return False
         with ExitStack() as stack:

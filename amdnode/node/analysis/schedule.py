@@ -7,10 +7,11 @@ from datetime import date
 from enum import Enum, auto
 from typing import Any
 
-from sqlalchemy import Executable, func, select
+from sqlalchemy import Executable, func, select, true
 from sqlalchemy.orm import Session
 
 from amdnode.node.analysis.failures import LONGEST_WAIT_SECONDS
+from amdnode.node.ledger import findings
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.studies import FRESH, MOST_QUIET_TIMES, Study
 from amdnode.node.ledger.timing import DAY, is_due
@@ -19,6 +20,7 @@ from amdnode.node.receiving.transfers import Transfer
 STEP_FILES = 4
 MOST_OVERTAKINGS = 8  # steps in a row for recent studies, before an older one gets a step
 _LARGE_FILES = 3 * STEP_FILES
+LONG_REPORT_IMAGES = 30  # the results of more take longer to build than a step should
 # Analysis would slow a burst of objects, so it waits for a lull, though not for long.
 _LULL_SECONDS, _LONGEST_BURST_SECONDS = 0.2, 2
 _DRAFT_AFTER_SECONDS = 1
@@ -28,6 +30,14 @@ class AnalysisStep(Enum):
     PREPARE = auto()  # analyse a few images, and keep what was found
     DRAFT = auto()  # build the results of a study that is not yet quiet
     FINISH = auto()
+
+
+class Duty(Enum):
+    """What a worker takes on."""
+
+    EVERYTHING = auto()
+    SHORT_STEPS = auto()
+    LONG_REPORTS = auto()
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class _Moment:
     may_finish: bool
     may_prepare: bool
     is_lull: bool
+    duty: Duty
 
     def step_for(self, study: Any) -> AnalysisStep | None:
         # An object that has not named its study within a quiet time holds up none.
@@ -82,7 +93,9 @@ class Scheduler:
         self._claimed: set[int] = set()
         self._lock = threading.Lock()
 
-    def claim(self, quiet: float, *, may_prepare: bool, drafted: Container[tuple[int, int]]) -> Claim | None:
+    def claim(
+        self, quiet: float, duty: Duty, *, may_prepare: bool, drafted: Container[tuple[int, int]]
+    ) -> Claim | None:
         """`drafted` holds each drafted study's ID and count of arrivals. Release what is claimed."""
         # In this order: a transfer that ends between the two looks is then already in the ledger.
         transfers, now = self._transfers(), self._ledger.clock()
@@ -91,7 +104,7 @@ class Scheduler:
             if (latest := session.scalar(select(func.max(Study.last_arrival)).filter_by(waiting=True))) is None:
                 return None
             is_lull = is_due(latest + _LULL_SECONDS, now, _LULL_SECONDS)
-            moment = _Moment(now, quiet, transfers, may_finish, may_prepare, is_lull)
+            moment = _Moment(now, quiet, transfers, may_finish, may_prepare, is_lull, duty)
             claim = self._first(session, moment, drafted, recent_first=True)
             if claim and claim.step is not AnalysisStep.DRAFT:
                 overtaken = self._first(session, moment, drafted, recent_first=False)
@@ -113,11 +126,19 @@ class Scheduler:
         with session.execute(_waiting(moment, recent_first), execution_options={"yield_per": 16}) as studies:
             for study in studies:
                 step = None if study.id in self._claimed else moment.step_for(study)
-                if step in (AnalysisStep.PREPARE, AnalysisStep.FINISH):
+                if not step or moment.duty not in (Duty.EVERYTHING, self._duty_for(study, step)):
+                    continue
+                if step is not AnalysisStep.DRAFT:
                     return Claim(study.id, step, study.overdue)
-                if step and not draft and (study.id, study.arrivals) not in drafted:
+                if not draft and (study.id, study.arrivals) not in drafted:
                     draft = Claim(study.id, step, overdue=False)
         return draft
+
+    def _duty_for(self, study: Any, step: AnalysisStep) -> Duty:
+        """A volume may come as a hundred files, and still has a short report."""
+        may_be_long = step is not AnalysisStep.PREPARE and study.arrivals > LONG_REPORT_IMAGES
+        is_long = may_be_long and findings.count(self._ledger.data_dir, study.uid) > LONG_REPORT_IMAGES
+        return Duty.LONG_REPORTS if is_long else Duty.SHORT_STEPS
 
 
 def _waiting(moment: _Moment, recent_first: bool) -> Executable:
@@ -130,6 +151,7 @@ def _waiting(moment: _Moment, recent_first: bool) -> Executable:
         select(*facts, left.label("left"), is_quiet.label("is_quiet"), overdue.label("overdue"))
         .filter_by(waiting=True, set_aside=False)
         .where(is_due(Study.retry_at, now, max(quiet, LONGEST_WAIT_SECONDS)))
+        .where(Study.arrivals > LONG_REPORT_IMAGES if moment.duty is Duty.LONG_REPORTS else true())
         .order_by(Study.turn, *([is_old] if recent_first else []), left > _LARGE_FILES, ~(is_quiet | overdue))
         .order_by(Study.waiting_since, Study.id)
     )

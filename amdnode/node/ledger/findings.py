@@ -20,6 +20,11 @@ def folder_of(data_dir: Path, study_uid: str) -> Path:
     return data_dir / FINDINGS / hashlib.sha256(study_uid.encode()).hexdigest()[:32]
 
 
+def count(data_dir: Path, study_uid: str) -> int:
+    """One for each photograph, line scan or volume that has been analysed."""
+    return sum(1 for _ in folder_of(data_dir, study_uid).glob("*"))
+
+
 def remove(data_dir: Path, study_uid: str) -> None:
     shutil.rmtree(folder_of(data_dir, study_uid), ignore_errors=True)
 

@@ -7,7 +7,7 @@ import pytest
 
 from amdnode.domain.cameras import Exposure
 from amdnode.node.analysis.dispatch import Dispatcher
-from amdnode.node.analysis.schedule import MOST_OVERTAKINGS, STEP_FILES
+from amdnode.node.analysis.schedule import LONG_REPORT_IMAGES, MOST_OVERTAKINGS, STEP_FILES
 from amdnode.node.ledger import findings, forget, retention
 from amdnode.workers.local import AnalysisFailed
 from testkit import factory
@@ -93,6 +93,25 @@ def test_a_small_study_waits_for_one_step_of_a_large_one(bench, steps):
     assert steps(400, most=1) == [("images", "1", STEP_FILES)]
     arrive(bench, "2", 2)
     assert steps(31) == [("report", "2", 2), *[("images", "1", STEP_FILES)] * 4, ("report", "1", 6 * STEP_FILES)]
+
+
+@pytest.mark.parametrize(("images", "apart"), [(LONG_REPORT_IMAGES + 1, True), (1, False)], ids=["photos", "volume"])
+def test_a_small_study_is_reported_while_the_results_of_many_images_are_built(bench, steps, images, apart):
+    def slowly(job):
+        arrive(bench, "2")
+        meanwhile.extend(steps(31))
+        return bench.analyse(job)
+
+    meanwhile, files = [], LONG_REPORT_IMAGES + 1
+    arrive(bench, "1", files)
+    assert not bench.dispatcher.report_next(slowly)
+    steps(0.5)
+    for number in range(1, images):
+        (findings.folder_of(bench.config.data_dir, "1") / str(number)).touch()
+    assert steps(31) == ([] if apart else [("report", "1", files)])
+    assert bench.dispatcher.report_next(slowly) == apart
+    assert meanwhile == ([("report", "2", 1)] if apart else [])
+    assert (bench.status()["waiting"], len(bench.status()["results"])) == (0, 1 + apart)
 
 
 def test_findings_are_kept_within_a_limit_and_go_with_the_study(bench, steps):
