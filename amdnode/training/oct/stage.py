@@ -71,8 +71,8 @@ class OctStage(OctTask):
     }
     outputs = tuple(goals)
     input_shape = (1, *STAGE_SHAPE)
-    network = NetworkDef.of(CLASSIFIER, frozen_stages=5)
-    steps, batch_size, learning_rate = 1000, 16, 8e-4
+    network = NetworkDef.of(CLASSIFIER, frozen_stages=3)
+    steps, batch_size, learning_rate, weight_decay, averaged_share = 2800, 16, 6e-4, 0.05, 0.1
 
     @cached_property
     def _groups(self) -> list[tuple[float, list[tuple[ScanRow, str]]]]:
