@@ -117,7 +117,9 @@ def _stage(
 ) -> tuple[dict[str, Score], frozenset[str]]:
     """The scan's scores, and the signs that the classifier rules out although their lesions are plainly outlined."""
     scores = {
-        sign: staging.pool([frame[sign] for frame in per_frame], list(readable), [load[lesion] > 0 for load in loads])
+        sign: staging.pool(
+            [frame[sign] for frame in per_frame], list(readable), [staging.is_outlined(lesion, one) for one in loads]
+        )
         for sign, lesion in staging.LOAD_OF.items()
         if sign in per_frame[0]
     }

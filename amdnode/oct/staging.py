@@ -21,6 +21,7 @@ LOAD_OF = {
     "atrophy": "atrophy",
 }
 DENSE_VOLUME = 15  # from this many B-scans on, a true lesion is expected in two neighbours
+_LEAST_ATROPHY = float(np.log1p(0.8))  # its load sums probabilities, so is never nought; this is the narrowest patch's
 _EDGE_COLUMNS = 12  # where Bruch's membrane has support on one side only
 
 
@@ -29,6 +30,10 @@ def lesion_load(trace: Trace) -> dict[str, float]:
     height = heights(trace.gap[None], resting_gap(trace.gap), ALONG_BSCANS)[0, _EDGE_COLUMNS:-_EDGE_COLUMNS]
     amounts = (height.max() / 2, trace.fluid_heights.sum() / 50, trace.probability(ATROPHY.name).sum() / 10)
     return dict(zip(LOADS, np.log1p(amounts).tolist(), strict=True))
+
+
+def is_outlined(lesion: str, load: dict[str, float]) -> bool:
+    return load[lesion] > (_LEAST_ATROPHY if lesion == "atrophy" else 0)
 
 
 def stage_view(scan: Pixels, trace: Trace, shape: tuple[int, int]) -> Pixels:

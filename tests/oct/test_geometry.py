@@ -11,8 +11,8 @@ from amdnode.domain.evidence import Call, Score
 from amdnode.oct import elevations, etdrs
 from amdnode.oct.fovea import find_pit, in_mm, place_fovea
 from amdnode.oct.grid import Grid
-from amdnode.oct.layers import find_lines
-from amdnode.oct.staging import pool
+from amdnode.oct.layers import Trace, find_lines
+from amdnode.oct.staging import is_outlined, lesion_load, pool
 from amdnode.oct.standardise import standardise
 from testkit import factory
 
@@ -38,6 +38,13 @@ ALONG, ACROSS = np.meshgrid(GRID.along_mm, GRID.across_mm)
 def test_a_lone_or_unreadable_alarming_bscan_is_never_believed(clear, odd, readable, outlined, call):
     frames = [SCORES[letter] for letter in "-" * clear + odd]
     assert pool(frames, [True] * clear + [readable] * len(odd), [False] * clear + [outlined] * len(odd)).call is call
+
+
+@pytest.mark.parametrize(("columns", "outlined"), [(0, False), (3, False), (20, True)])
+def test_only_a_patch_of_atrophy_backs_an_alarming_bscan(columns, outlined):
+    lines, atrophy = np.tile([[200.0], [280], [284]], 384), np.where(np.arange(384) < columns, 0.9, 0.002)
+    found = Trace(lines, np.ones((3, 384), bool), np.zeros((512, 384), np.uint8), {"atrophy": atrophy})
+    assert is_outlined("atrophy", lesion_load(found)) == outlined
 
 
 def test_white_borders_and_grey_levels_do_not_change_what_the_models_see():

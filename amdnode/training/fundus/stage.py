@@ -47,7 +47,7 @@ class FundusStage(Task):
     input_shape, background_kept = (3, 448, 448), 0.2
     network = NetworkDef.of(CLASSIFIER, backbone="efficientnet-b0", frozen_stages=3)
     mirror_signs = (1,) * len(outputs)
-    steps, batch_size, learning_rate, weight_decay, averaged_share = 1400, 16, 3e-4, 0.05, 0.12
+    steps, batch_size, learning_rate, weight_decay, averaged_share = 640, 16, 4e-4, 0.05, 0.15
 
     @cached_property
     def rows(self) -> list[PhotoRow]:
@@ -128,7 +128,7 @@ class FundusStage(Task):
         centre = len(view) * rng.uniform(0.46, 0.54, 2)
         degrees = rng.uniform(0, 360) if rng.random() < 0.4 else rng.normal(0, 12)
         view = augment.warp(
-            view, augment.placement(tuple(centre), shape, tuple(zoom), degrees), shape, 128, sharp=rng.random() < 0.6
+            view, augment.placement(tuple(centre), shape, tuple(zoom), degrees), shape, 128, sharp=rng.random() < 0.2
         )
         if rng.random() < 0.25:  # a sensor that cuts off the top and the bottom
             cut = int(len(view) * rng.uniform(0.03, 0.11))
