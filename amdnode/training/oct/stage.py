@@ -58,12 +58,12 @@ def _grey_photograph(row: PhotoRow) -> Pixels:
 class OctStage(OctTask):
     name = "oct-stage"
     goals: ClassVar[dict[str, OperatingTarget]] = {
-        "amd": OperatingTarget(0.957, 0.97, doubt=0.03, lesions=("mounds",)),
-        "neovascular": OperatingTarget(0.985, 0.965, doubt=0.09, lesions=("mounds", "fluid")),
+        "amd": OperatingTarget(0.965, 0.97, doubt=0.03, lesions=("mounds",)),
+        "neovascular": OperatingTarget(0.99, 0.965, doubt=0.09, lesions=("mounds", "fluid")),
         "oedema": OperatingTarget(0.95, 0.99, doubt=0.02, lesions=("fluid",)),
         "atrophy": OperatingTarget(0.5, 0.997, doubt=0.02, lesions=("atrophy",)),
         "other": OperatingTarget(0.85, 0.995, doubt=0.01),
-        "epiretinal_membrane": OperatingTarget(0.8, 0.995, doubt=0.01),
+        "epiretinal_membrane": OperatingTarget(0.7, 0.995, doubt=0.01),
         "hole_or_traction": OperatingTarget(0.8, 0.997, doubt=0.01),
         "unreadable": OperatingTarget(0.97, 0.995),
         "not_oct": OperatingTarget(0.97, 0.999),
