@@ -99,7 +99,16 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
             checkpoint.with_suffix(".partial").replace(checkpoint)
             saved = time.monotonic()
         report(step + 1)
-    return (parts["average"].module if span else net).cpu().eval()
+    return blend((parts["average"].module if span else net).cpu().eval(), task)
+
+
+def blend(net: Net, task: Task) -> Net:
+    """In place: the task's share of the way back to the weights that it was trained further from."""
+    if task.initial and task.initial_share:
+        for name, initial in _at_start(task).state_dict().items():
+            if initial.is_floating_point():
+                net.state_dict()[name].lerp_(initial, task.initial_share)
+    return net
 
 
 def training_device() -> torch.device:

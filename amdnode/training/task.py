@@ -89,6 +89,7 @@ class Task(ABC):
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]
     initial: Bundle | None = None  # the full recipe starts from these weights, if given, and else from ImageNet's
+    initial_share: ClassVar[float] = 0  # of those weights in the result: a short run forgets less that way
     weight_decay: ClassVar[float] = 0.02
     averaged_share: ClassVar[float] = 0  # if given, the weights are a moving average over about this share of the steps
     tuning: ClassVar[Tuning] = Tuning(

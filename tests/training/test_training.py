@@ -9,12 +9,15 @@ from scipy.special import expit
 
 from amdnode.dataset.tables import read_corpus
 from amdnode.demo import phantom
+from amdnode.fundus.field import find_field
 from amdnode.nets.architectures import ResNetUnet
 from amdnode.nets.attention import AdaptiveThreshold, KeyPoints
 from amdnode.nets.bundle import NAMES, WEIGHTS, read_bundle, read_bundles, shipped_models
 from amdnode.support.errors import UserError
+from amdnode.support.pictures import read_picture
 from amdnode.training.export.calibrate import ENOUGH_SICK, calibrate
 from amdnode.training.fit import Schedule, fit, line_loss, masked_loss
+from amdnode.training.fundus.segment import FundusSegment
 from amdnode.training.oct.segment import OctSegment
 from amdnode.training.recipes import TASKS
 from amdnode.training.task import OperatingTarget
@@ -181,3 +184,28 @@ def test_further_training_starts_from_the_bundles_weights_by_the_full_recipe(fol
     shipped = load_file(task.initial.folder / WEIGHTS)
     assert all(torch.equal(value.float(), shipped[name].float()) for name, value in started.items())
     assert Schedule.of(task).learning_rate == OctSegment.learning_rate
+
+
+def test_a_run_that_keeps_a_share_of_its_initial_weights_ends_between_them_and_its_own(folder):
+    task = OctSegment(read_corpus(folder).select("fit"), folder / "cache")
+    task.initial, schedule = read_bundle(shipped_models() / "oct-segment"), Schedule(2, 1, 0.01)
+    initial = load_file(task.initial.folder / WEIGHTS)["head.bias"].float()
+    own = fit(task, schedule, folder / "a.pt", lambda _: None).head.bias
+    task.initial_share = 0.25
+    blended = fit(task, schedule, folder / "a.pt", lambda _: None).head.bias
+    assert (own - initial).abs().max() > 1e-3
+    assert torch.allclose(blended - initial, 0.75 * (own - initial), atol=1e-5)
+
+
+def test_a_healthy_eyes_patches_go_where_the_last_segmenter_went_wrong(folder):
+    Image.fromarray(factory.painted(dark=((1000, 400, 9),))).save(folder / "photo.png")
+    corpus = read_corpus(folder)
+    (row,), rng = corpus.photos, np.random.default_rng(0)
+
+    def share_at_the_spot(bundles):
+        task = FundusSegment(corpus, folder / "cache", bundles)
+        spot = find_field(pixels).to_square((1000, 400), task.fine_side)
+        return np.mean([np.abs(task.centre(row, 1, rng) - spot).max() < 75 for _ in range(1000)])
+
+    pixels = read_picture(row.image, colour=True)
+    assert share_at_the_spot([shipped_models()]) > 2 * share_at_the_spot([]) > 0

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from amdnode.dataset.tables import PhotoRow
-from amdnode.domain.arrays import Floats, Pixels, resize
+from amdnode.domain.arrays import Floats, Mask, Pixels, resize
 from amdnode.fundus.field import enhance, find_field, fine_side
 from amdnode.nets.metadata import UNET, NetworkDef
 from amdnode.support.errors import UserError
@@ -18,12 +18,28 @@ from amdnode.training import augment
 from amdnode.training.task import Example, Task
 
 _PATCH = (192, 192)
-_MOST_UNOUTLINED = 400
+_MOST_UNOUTLINED = 150
 
 
 def thinned(rows: list[PhotoRow]) -> list[PhotoRow]:
     """Photographs with no outline are many and teach little, and each must be prepared."""
     return rows[:: len(rows) // _MOST_UNOUTLINED + 1]
+
+
+def spots_of(marked: Mask) -> Floats:
+    """The output, x, y and area of each spot, from a plane for each output."""
+    spots = []
+    for output, plane in enumerate(marked):
+        _, _, stats, centres = cv2.connectedComponentsWithStats(plane.view(np.uint8))
+        spots += [(output, *centre, area) for centre, area in zip(centres[1:], stats[1:, -1], strict=True)]
+    return np.array(spots, float).reshape(-1, 4)
+
+
+def near_one_of(spots: Floats, zoom: float, rng: Generator) -> Floats:
+    """An x and y. Each output is as likely as another, and a large spot likelier than a small one."""
+    kind = spots[spots[:, 0] == rng.choice(np.unique(spots[:, 0]))]
+    weights = np.sqrt(kind[:, 3])
+    return kind[rng.choice(len(kind), p=weights / weights.sum()), 1:3] + rng.uniform(-70, 70, 2) / zoom
 
 
 class OutlineTask(Task):
@@ -89,9 +105,7 @@ class OutlineTask(Task):
     def centre(self, row: PhotoRow, zoom: float, rng: Generator) -> Floats:
         """A patch's x and y: mostly near a lesion."""
         if len(spots := self.spots(row)) and rng.random() < 0.8:
-            kind = spots[spots[:, 0] == rng.choice(np.unique(spots[:, 0]))]
-            weights = np.sqrt(kind[:, 3])
-            return kind[rng.choice(len(kind), p=weights / weights.sum()), 1:3] + rng.uniform(-70, 70, 2) / zoom
+            return near_one_of(spots, zoom, rng)
         if rng.random() < 0.2:  # the fovea passes for a haemorrhage, and the lens's reflexes beside it for exudates
             return len(self.sample(row)[0]) * rng.normal(0.5, 0.05, 2)
         return len(self.sample(row)[0]) * rng.beta(2, 2, 2).clip(0.08, 0.92)
@@ -114,13 +128,8 @@ class OutlineTask(Task):
         return planes[:3].transpose(1, 2, 0), planes[3:]
 
     def spots(self, row: PhotoRow) -> Floats:
-        """Each lesion's output, x, y and area."""
-
         def outlined_spots(row: PhotoRow) -> Floats:
-            spots = []
-            for output, plane in enumerate(self.sample(row)[1]):
-                _, _, stats, centres = cv2.connectedComponentsWithStats(np.uint8((plane > 127) & (plane < 255)))
-                spots += [(output, *centre, area) for centre, area in zip(centres[1:], stats[1:, -1], strict=True)]
-            return np.array(spots, float).reshape(-1, 4)
+            codes = self.sample(row)[1]
+            return spots_of((codes > 127) & (codes < 255))
 
         return self.cached(outlined_spots, row, str(self.values))

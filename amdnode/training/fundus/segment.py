@@ -11,18 +11,19 @@ from amdnode.dataset.tables import PhotoRow
 from amdnode.domain.arrays import Floats, Pixels
 from amdnode.domain.lesions import DIABETIC, DRUSEN, EXUDATE
 from amdnode.training.fundus.drusen import paint_drusen, yellow_spots
-from amdnode.training.fundus.outlines import OutlineTask, thinned
+from amdnode.training.fundus.outlines import OutlineTask, near_one_of, spots_of, thinned
 from amdnode.training.task import by_collection
 
 _DRUSEN = list(PHOTO_VALUES).index(DRUSEN)
+_ALARM_LOGIT = -1
 _MACULA_RADIUS = 0.22  # as a share of a macula-centred field: it stops short of the disc
 
 
 class FundusSegment(OutlineTask):
     name = "fundus-segment"
     outputs, values = tuple(lesion.name for lesion in PHOTO_VALUES), tuple(PHOTO_VALUES.values())
-    steps, batch_size, learning_rate = 6950, 8, 1.5e-3
-    weight_decay, averaged_share = 0.05, 0.08
+    steps, batch_size, learning_rate = 2400, 8, 7e-4
+    weight_decay, averaged_share, initial_share = 0.05, 0.08, 0.5
     emphasis: ClassVar[dict[str, float]] = {"microaneurysm": 4, "haemorrhage": 1.5}
 
     @cached_property
@@ -55,6 +56,23 @@ class FundusSegment(OutlineTask):
                 codes[_DRUSEN] = np.select([plain & macula, macula & ~possible], [254, 0], 255)
             codes[_DRUSEN][possible & (codes[_DRUSEN] == 0)] = 255  # outlines leave many drusen out
         return enhanced, codes
+
+    def centre(self, row: PhotoRow, zoom: float, rng: Generator) -> Floats:
+        """Most of a healthy eye is easy, so its patches lie mostly where the last UNet went wrong."""
+        if self.bundles and row.dr == 0 and not row.mask and rng.random() < 0.7 and len(alarms := self.alarms(row)):
+            return near_one_of(alarms, zoom, rng)
+        return super().centre(row, zoom, rng)
+
+    def alarms(self, row: PhotoRow) -> Floats:
+        """The spots that the last UNet marks, though their lesions are known to be absent."""
+        model = self.other_model(self.name)
+
+        def false_alarms(row: PhotoRow) -> Floats:
+            image, codes = self.sample(row)
+            maps = model.maps(image)
+            return spots_of(np.stack([maps[name] > _ALARM_LOGIT for name in self.outputs]) & (codes == 0))
+
+        return self.cached(false_alarms, row, model.bundle.identity)
 
     def changed(self, row: PhotoRow, patch: Pixels, target: Floats, rng: Generator) -> tuple[Pixels, Floats]:
         if row.dr == 0 and not len(self.spots(row)) and rng.random() < 0.2:
