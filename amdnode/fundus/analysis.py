@@ -22,7 +22,7 @@ _IMPLIES = (
 )
 # Outlines this large, in disc areas, are too much to hide because the classifier saw nothing. Cotton-wool spots do
 # not count: reflexes pass for them, and alone they are no retinopathy.
-_PLAIN_DISEASE = {"retinopathy": 0.6, "amd": 3}
+_PLAIN_DISEASE = {"retinopathy": 0.4, "amd": 3}
 _LESIONS_OF = {sign: [lesion for lesion in PHOTOGRAPH_LESIONS if lesion.sign == sign] for sign in _PLAIN_DISEASE}
 _MOST_SUSPICIOUS = 12
 
