@@ -16,6 +16,7 @@ from amdnode.node.delivery.answers import Answer, Disposition, Parcel, Send
 from amdnode.node.delivery.transports import transport_to
 from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery, DestinationState, Result
+from amdnode.node.ledger.schema.studies import Revision
 from amdnode.node.ledger.timing import back_off, is_due
 from amdnode.node.network import Unreachable
 from amdnode.support.errors import UserError
@@ -26,7 +27,7 @@ LONGEST_WAIT_SECONDS = 30
 MOST_STRIKES = 5
 HOURLY_TRIES = 24  # after a refusal that was only inferred
 _HOUR = 3600
-_BATCH, _COMPARED = 50, 5
+_BATCH, _TURN, _COMPARED = 50, 25, 5
 _NO_PATIENT = Answer(Disposition.REFUSED, "the study has no Patient ID to file it under; correct it and send it again")
 
 
@@ -82,6 +83,10 @@ class Outbox:
         with self._ledger.reading() as session:
             due = pending.where(is_due(Delivery.retry_at, now, LONGEST_WAIT_SECONDS))
             batch = list(session.scalars(due.limit(_BATCH)))
+            if len(batch) == _BATCH and len(studies := {one.result.revision.study_id for one in batch}) == 1:
+                # A long study takes turns with those behind it. Each study keeps its own order.
+                behind = due.join(Revision).where(Revision.study_id.not_in(studies))
+                batch = [*session.scalars(behind.limit(_BATCH)), *batch[:_TURN]]
             if any(not delivery.failures for delivery in batch):
                 # New objects follow those that keep failing, which shows whether the destination still works.
                 failing = pending.where(Delivery.failures > 0, Delivery.strikes == 0).limit(_COMPARED)

@@ -73,6 +73,13 @@ def test_a_destination_that_fails_everything_is_waited_for_with_the_same_uids(be
     assert set(pacs.attempts) == set(results)
 
 
+def test_a_small_study_is_not_held_up_behind_a_long_one_and_each_keeps_its_order(bench, run_for):
+    long, small = bench.report(*["SEG"] * 60, "SR", study="1"), bench.report("SEG", "SR", study="2")
+    with closing(Pacs(bench.pacs_port)) as pacs:
+        run_for(10)
+    assert [result.SOPInstanceUID for result in pacs.received] == small + long
+
+
 class Cramped(Pacs):
     """Fails everything while it has no room."""
 
