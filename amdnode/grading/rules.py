@@ -81,11 +81,16 @@ def combine(verdicts: list[Verdict], scale: Scale) -> Verdict:
     worst = max(graded, key=lambda entry: entry[0])[1] if graded else None
     stated = worst.grade.referral if worst and worst.grade else Referral.NONE
     unsettled = [v for v in verdicts if not worst or max(v.supported, v.suspected) > stated]
+    # One image's doubt adds nothing to another's strong suspicion of the same sign.
+    said = {reason.text for v in verdicts for reason in v.unstated}
+    outdone = {_in_doubt(sign) for sign in SIGN_NAMES if _suspected(sign) in said}
     reasons = [Reason(text, max(v.supported, v.suspected)) for v in unsettled for text in v.abstain]
+    reasons = [reason for reason in reasons if reason.text not in outdone]
     seen = max((v.seen for v in verdicts if v.seen), key=scale.severity, default=None)
     possible = max((v.possible for v in verdicts if v.possible), key=scale.severity, default=None)
     if worst and (worst.seen or not reasons):
-        verdict = replace(worst, doubts=_distinct([*reasons, *(doubt for v in unsettled for doubt in v.doubts)]))
+        doubts = [doubt for v in unsettled for doubt in v.doubts if doubt.text not in outdone]
+        verdict = replace(worst, doubts=_distinct([*reasons, *doubts]))
     else:
         verdict = Verdict(None, tuple(dict.fromkeys(reason.text for reason in reasons)))
     return replace(
@@ -151,7 +156,7 @@ def _with_doubts(
         return verdict
     if not strongly_suspected(rule):
         return _doubted(verdict, Reason(_in_doubt(sign), grade.referral))
-    reason = Reason(f"{SIGN_NAMES[sign]} is strongly suspected", grade.referral)
+    reason = Reason(_suspected(sign), grade.referral)
     verdict = replace(verdict, supported=grade.referral, unstated=(reason,))
     return verdict if verdict.seen else verdict.withheld(reason.text)
 
@@ -167,6 +172,10 @@ def _would_fire(reading: Reading, rules: list[Rule], protocol: Protocol) -> Iter
             stand_ins = (SUSPICIOUS.name,) if protocol.refers_alone(rule.sign) else ()
             if not rule.lesions or rule.model_copy(update={"lesions": rule.lesions + stand_ins}).met_by(reading):
                 yield rule
+
+
+def _suspected(sign: str) -> str:
+    return f"{SIGN_NAMES[sign]} is strongly suspected"
 
 
 def _in_doubt(sign: str) -> str:

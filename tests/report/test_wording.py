@@ -47,6 +47,15 @@ def test_the_deciding_finding_comes_first(seen, title, headline):
     assert wording.eyes[0].headline.startswith(headline)
 
 
+@pytest.mark.parametrize(("sign", "seen"), [("proliferative", R2), ("neovascular", {"present": ["amd"]})])
+def test_a_sign_that_one_image_strongly_suspects_and_another_doubts_is_named_once(sign, seen):
+    images = [reading(**seen, unsure=[sign], probabilities={sign: probability}) for probability in (0.08, 0.3)]
+    wording = describe(result(*images, reading(side="L")))
+    assert wording.title == "Urgent referral"
+    (named,) = [part for part in wording.eyes[0].headline.split("; ") if f" {sign} " in f" {part}"]
+    assert named.endswith("is strongly suspected")
+
+
 def test_the_banner_holds_every_concern():
     unsure = {"unsure": ["neovascular", "other"], "probabilities": {"neovascular": 0.05}}
     headline = describe(result(reading(present=["amd"], spots=spots("drusen"), **unsure))).headline
