@@ -65,6 +65,17 @@ def test_layers_come_out_in_order_and_finer_than_a_pixel(rows, seed):
         assert np.abs(lines - np.array(rows)[:, None]).max() < 0.01
 
 
+@pytest.mark.parametrize("lost", [0, 40])
+def test_a_healthy_retina_that_bends_sharply_or_ends_at_the_disc_shows_no_elevation(lost):
+    columns = np.arange(384)
+    rpe = 150 + 25 * np.cos(columns / 18)
+    rows = np.stack([rpe - 60, rpe, rpe + 4.5])
+    rows[2, 190:196] += 2.2  # under a vessel's shadow
+    logits = 9 - (np.arange(256)[:, None] - rows[:, None]) ** 2 / 2
+    logits[2, :, :lost] = -20
+    assert lesion_load(Trace(*find_lines(logits), np.zeros((256, 384), np.uint8)))["mounds"] == 0
+
+
 @settings(max_examples=25)
 @given(x=st.floats(1.3, 6.7), y=st.floats(1.3, 6.7))
 def test_the_fovea_is_found_wherever_it_lies(x, y):
