@@ -135,7 +135,10 @@ def _eye(eye: EyeResult, signature: SignedGrade | None, protocol: Protocol) -> E
     referral, grades = Referral.named(eye.referral), tuple(_grades(eye, protocol))
     reasons = [Line(one.text, Referral.named(one.referral)) for one in eye.reasons]
     reasons = reasons or [Line(text, Referral.REVIEW) for text in eye.review_reasons]
-    abstentions = list(dict.fromkeys(text for scale in eye.scales.values() for text in scale.abstain))
+    # Once one scale states a disease's urgent grade, why another scale withholds its own is no news.
+    settled = {_disease(one.scale, protocol) for one in grades if one.abnormal and one.referral is Referral.URGENT}
+    open_ = [scale for name, scale in eye.scales.items() if _disease(name, protocol) not in settled]
+    abstentions = list(dict.fromkeys(text for scale in open_ for text in scale.abstain))
     unsaid = [text for text in abstentions if all(text != reason.text for reason in reasons)]
     lines = [Line(f"not fully graded: {'; '.join(unsaid)}", Referral.REVIEW)] if unsaid else []
     if eye.amd and eye.amd.neovascular and not eye.amd.grade and not eye.reasons:
@@ -166,15 +169,15 @@ def _eye(eye: EyeResult, signature: SignedGrade | None, protocol: Protocol) -> E
     )
 
 
+def _disease(scale: str, protocol: Protocol) -> str:
+    return protocol.scales[scale].sign if scale in protocol.scales else scale
+
+
 def _findings(grades: tuple[GradeWording, ...], protocol: Protocol) -> Iterator[Line]:
     """A second scale is named only where it refers more urgently than the main scale of its disease."""
-
-    def disease(grade: GradeWording) -> str:
-        return protocol.scales[grade.scale].sign if grade.scale in protocol.scales else grade.scale
-
-    main = {disease(grade): grade.referral for grade in grades if grade.main and grade.abnormal}
+    main = {_disease(grade.scale, protocol): grade.referral for grade in grades if grade.main and grade.abnormal}
     for grade in grades:
-        if grade.abnormal and (grade.main or grade.referral > main.get(disease(grade), Referral.NONE)):
+        if grade.abnormal and (grade.main or grade.referral > main.get(_disease(grade.scale, protocol), Referral.NONE)):
             yield Line(grade.text, grade.referral)
 
 

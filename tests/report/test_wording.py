@@ -56,6 +56,13 @@ def test_a_sign_that_one_image_strongly_suspects_and_another_doubts_is_named_onc
     assert named.endswith("is strongly suspected")
 
 
+def test_what_the_oct_states_is_not_also_called_suspected_on_the_photograph():
+    photograph = reading(unsure=["amd", "neovascular"], probabilities={"neovascular": 0.3})
+    (eye, _) = describe(result(photograph, reading(Kind.OCT, present=["amd", "neovascular"]))).eyes
+    assert eye.headline.startswith("Late AMD, neovascular")
+    assert "suspected" not in eye.headline
+
+
 def test_the_banner_holds_every_concern():
     unsure = {"unsure": ["neovascular", "other"], "probabilities": {"neovascular": 0.05}}
     headline = describe(result(reading(present=["amd"], spots=spots("drusen"), **unsure))).headline
