@@ -74,9 +74,14 @@ def _options(
     """Grades fundus photographs and OCT scans for AMD and diabetic retinopathy. Not a certified medical device."""
 
 
+def _skip_last_collection() -> None:
+    if "torch" not in sys.modules:  # whose compiler would report all that is left as leaked, after our last message
+        gc.freeze()
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # by default it searches hundreds of times while the libraries load, and finds nothing
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         app(prog_name="amdnode")
     except UserError as error:

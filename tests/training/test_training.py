@@ -46,6 +46,7 @@ def test_train_writes_a_bundle_that_loads(folder):
     arguments = ["--model", "oct-segment", "--steps", 2, "--out", folder / "out", "--work", folder / "work"]
     arguments.append("--from-scratch")
     result = amdnode("train", folder, *arguments)
+    assert "leaked" not in result.stderr
     assert result.returncode == 0, result.stderr
     assert read_bundles(folder / "out")["oct-segment"].metadata.recipe["steps"] == 2
 
