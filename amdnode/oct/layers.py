@@ -20,8 +20,9 @@ _SEEN_FROM = 0.4  # the probability that the layer lies within that reach
 _SMOOTH_COLUMNS = (15, 1, 31, 1)  # the RPE alone may rise sharply
 _STRAY_PX = 12
 _STIFFNESS = 2000
-_RESTING_WEIGHT, _UNDER_ELEVATION_WEIGHT, _LEFT_OUT = 10, 0.1, 1e-3
+_FOLLOWED_WEIGHT, _UNDER_ELEVATION_WEIGHT, _LEFT_OUT = 10, 0.1, 1e-3
 _RIGID, _HOP_PX, _ELEVATION_COLUMNS, _ROUNDS = 20_000, 0.7, 41, 4
+_STEEP = 1  # rows a column
 _SMALLEST_POOL_PX = 20
 _ZONE_VOTE = 0.5  # against at most 1 from the two outlines
 _FLAT_PX, _FLAT_COLUMNS = 6.5, 25
@@ -102,16 +103,17 @@ def _membrane(line: Floats, seen: Mask, flat: Mask) -> Floats:
     """Bruch's membrane bends slowly, and is placed best where the RPE lies on it.
 
     Under an elevation the network can hop up to the RPE, so near one, what lies above a stiffer curve is left out.
-    A long stretch with the RPE at rest is followed closely, however it bends, as in a myopic eye or beside the disc.
+    That would cut the corners of a myopic eye, so it is followed closely where it is steep or the RPE rests on it.
     """
     weights = np.where(seen, np.where(flat, 1, _UNDER_ELEVATION_WEIGHT), _LEFT_OUT)
-    resting = ndimage.minimum_filter1d(seen & flat, _FLAT_COLUMNS)  # short of an elevation's foot
-    near_elevation = ndimage.maximum_filter1d(seen & ~flat, _ELEVATION_COLUMNS) & ~resting
+    steep = np.abs(np.gradient(_smoothed(line, weights, _STIFFNESS))) > _STEEP
+    followed = ndimage.minimum_filter1d(seen & flat, _FLAT_COLUMNS) | (seen & steep)  # short of an elevation's foot
+    near_elevation = ndimage.maximum_filter1d(seen & ~flat, _ELEVATION_COLUMNS) & ~followed
     trusted = weights
     for _ in range(_ROUNDS):
         hopped = near_elevation & (_smoothed(line, trusted, _RIGID) - line > _HOP_PX)
         trusted = np.where(hopped, _LEFT_OUT, weights)
-    return _smoothed(line, np.where(resting, _RESTING_WEIGHT, trusted), _STIFFNESS)
+    return _smoothed(line, np.where(followed, _FOLLOWED_WEIGHT, trusted), _STIFFNESS)
 
 
 def _smoothed(line: Floats, weights: Floats, stiffness: float) -> Floats:

@@ -76,6 +76,14 @@ def test_a_healthy_retina_that_bends_sharply_or_ends_at_the_disc_shows_no_elevat
     assert lesion_load(Trace(*find_lines(logits), np.zeros((256, 384), np.uint8)))["mounds"] == 0
 
 
+def test_the_membrane_follows_the_steep_ends_of_a_myopic_eye():
+    place = np.linspace(-1, 1, 384)
+    rpe = 400 - 330 * place**4
+    rows = np.stack([rpe - 60, rpe, rpe + 4.5 + 2.5 * (np.abs(place) > 0.75)])  # the slope widens the gap
+    logits = 9 - (np.arange(512)[:, None] - rows[:, None]) ** 2 / 2
+    assert find_lines(logits)[0][2] == pytest.approx(rows[2], abs=3.5)
+
+
 @settings(max_examples=25)
 @given(x=st.floats(1.3, 6.7), y=st.floats(1.3, 6.7))
 def test_the_fovea_is_found_wherever_it_lies(x, y):
