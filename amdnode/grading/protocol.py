@@ -127,6 +127,7 @@ class Rule(Criterion):
     grade: str
     sign: Sign | None = None
     review: bool = False
+    doubt_suffices: bool = False  # in an eye that the scale refers anyway, a doubt about the sign gives this referral
     form: Form | None = None
     acuity_from_logmar: float | None = None  # only if the acuity is known, and this or worse
     acuity_unknown: bool = False  # only while no acuity is known

@@ -99,7 +99,7 @@ def combine(verdicts: list[Verdict], scale: Scale) -> Verdict:
         suspected=max(v.suspected for v in verdicts),
         seen=seen,
         possible=None if possible and seen and scale.severity(possible) <= scale.severity(seen) else possible,
-        unstated=_distinct(reason for v in unsettled for reason in v.unstated),
+        unstated=_distinct(reason for v in unsettled for reason in v.unstated if reason.text not in outdone),
     )
 
 
@@ -154,9 +154,9 @@ def _with_doubts(
         verdict = replace(verdict, possible=grade)
     if grade.referral <= verdict.supported:
         return verdict
-    if not strongly_suspected(rule):
-        return _doubted(verdict, Reason(_in_doubt(sign), grade.referral))
-    reason = Reason(_suspected(sign), grade.referral)
+    reason = Reason(_suspected(sign) if strongly_suspected(rule) else _in_doubt(sign), grade.referral)
+    if not strongly_suspected(rule) and not (rule.doubt_suffices and verdict.supported and not blind):
+        return _doubted(verdict, reason)
     verdict = replace(verdict, supported=grade.referral, unstated=(reason,))
     return verdict if verdict.seen else verdict.withheld(reason.text)
 

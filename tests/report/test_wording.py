@@ -56,6 +56,15 @@ def test_a_sign_that_one_image_strongly_suspects_and_another_doubts_is_named_onc
     assert named.endswith("is strongly suspected")
 
 
+@pytest.mark.parametrize(("present", "title"), [(["retinopathy", "referable"], "Urgent"), (["retinopathy"], "Review")])
+def test_a_doubt_about_proliferative_retinopathy_is_urgent_only_in_a_referable_eye(present, title):
+    doubted = reading(present=present, unsure=["proliferative"], probabilities={"proliferative": 0.05})
+    wording = describe(result(doubted, reading(side="L")))
+    assert wording.title.startswith(title)
+    assert wording.headline.count("proliferative retinopathy can be neither confirmed nor ruled out") == 1
+    assert "R3" not in wording.headline
+
+
 def test_what_the_oct_states_is_not_also_called_suspected_on_the_photograph():
     photograph = reading(unsure=["amd", "neovascular"], probabilities={"neovascular": 0.3})
     (eye, _) = describe(result(photograph, reading(Kind.OCT, present=["amd", "neovascular"]))).eyes
