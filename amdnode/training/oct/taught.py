@@ -8,11 +8,13 @@ from amdnode.dataset.public import FOVEAL_CUTS
 from amdnode.dataset.references import checked_pools
 from amdnode.dataset.tables import ScanRow
 from amdnode.domain.arrays import Floats, Pixels, between
+from amdnode.oct.elevations import resting_gap
 from amdnode.oct.layers import Trace
 from amdnode.training.oct.labels import PRESENT, UNLABELLED, doubtful, is_dry
 from amdnode.training.oct.pools import propose_pools, relative_grey, rpe_under
 
 _DISC_COLUMNS = 70
+_HEALTHY_GAP_PX = 5.5  # at most, from the RPE to Bruch's membrane
 _TISSUE, _DARK = 0.7, 0.6  # in relative grey
 _OUTER_SEGMENTS_PX = 6  # from the ellipsoid zone down to the roof of a pool
 _FOVEA_SIGMA_MM, _NEAR_CENTRE_MM = 0.2, 0.9
@@ -26,6 +28,8 @@ def taught_lines(row: ScanRow, scan: Pixels, found: Trace, offsets: Floats) -> F
     """The layers where it saw them; without AMD the outer two only where they lie flat. Under a pool, its walls."""
     lines = np.vstack([np.where(found.seen, found.lines + offsets[:, None], np.nan), np.full_like(found.gap, np.nan)])
     is_amd, (_, pools, _) = may_have_amd(row), checked_pools(row, scan.shape)
+    if row.diagnosis == "normal":  # on a steep slope, and beside the disc, it loses the membrane but not the RPE
+        lines[2] = lines[1] + min(resting_gap(lines[2] - lines[1]), _HEALTHY_GAP_PX)
     lines[
         1:3, doubtful(scan, *lines[1:3], flat=not is_amd) | (not is_amd and not row.diagnosis and not row.finding)
     ] = np.nan
