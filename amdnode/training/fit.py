@@ -22,6 +22,7 @@ from amdnode.domain.arrays import INPUT_MEAN, INPUT_SCALE, Floats, Pixels
 from amdnode.nets.architectures import Net, build
 from amdnode.nets.eager import read_weights
 from amdnode.support.errors import UserError
+from amdnode.training.depthwise import quick_depthwise
 from amdnode.training.task import Task
 
 _CHECKPOINT_SECONDS = 60
@@ -81,7 +82,8 @@ def fit(task: Task, schedule: Schedule, checkpoint: Path, report: Callable[[int]
         torch.manual_seed(step)
         images, targets = to_input(pixels, device), task.unpacked(targets.to(device, non_blocking=True))
         targets.masked_fill_(fixed.view(-1, *[1] * (targets.ndim - 2)), torch.nan)
-        logits = _logits(net, images)
+        with quick_depthwise(net):
+            logits = _logits(net, images)
         loss = _loss(task, logits, targets)
         if teacher:
             loss = loss + _drift(task, logits, targets, teacher, images)
