@@ -21,7 +21,7 @@ SICK_GROUPS: dict[str, Callable[[Truth], bool]] = {
 }
 SENSITIVITIES = {
     "sensitive": {"referable": 0.98, "grave": 0.985, "amd": 0.94, "wet": 0.94, "other": 0.90},
-    "balanced": {"referable": 0.955, "grave": 0.98, "amd": 0.92, "wet": 0.92, "other": 0.78},
+    "balanced": {"referable": 0.96, "grave": 0.98, "amd": 0.92, "wet": 0.92, "other": 0.78},
     "specific": {"referable": 0.92, "grave": 0.96, "amd": 0.85, "wet": 0.85, "other": 0.70},
 }
 

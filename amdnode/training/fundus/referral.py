@@ -13,7 +13,8 @@ from amdnode.nets.operating_points import Eyes
 from amdnode.training.folds import Answers
 
 _DEFAULT = "balanced"
-_URGENT_SIGNS = ("atrophy", "disc_oedema", "retinal_detachment")  # these refer too, at thresholds of their own
+# These refer too, at thresholds of their own.
+_URGENT_SIGNS = ("proliferative", "atrophy", "disc_oedema", "retinal_detachment")
 
 
 def with_operating_points(metadata: Metadata, answers: Sequence[Answers]) -> Metadata:
@@ -21,7 +22,7 @@ def with_operating_points(metadata: Metadata, answers: Sequence[Answers]) -> Met
     fixed = {
         name: fit.absent_below if name in _URGENT_SIGNS else fit.present_from
         for name, fit in calibration.items()
-        if name not in (*REFERRING, "retinopathy")
+        if name in _URGENT_SIGNS or name not in (*REFERRING, "retinopathy")
     }
     points = place_points(eyes_in(metadata, answers), fixed)
     placed = {

@@ -37,6 +37,7 @@ class FundusStage(Task):
     goals: ClassVar[dict[str, Likelihood]] = dict.fromkeys(LABELS, _NAMED) | {
         **dict.fromkeys(REFERRING, Likelihood(0.1)),
         **dict.fromkeys(("referable", "severe"), Likelihood(0.1, lesions=_DIABETIC)),
+        "proliferative": Likelihood(0.04),  # low, since a doubt makes a referable eye urgent
         "other": Likelihood(0.1, rarer=3),
         "atrophy": Likelihood(0.5, present_from=1, least_auc=0.92),  # learnt from painted examples, so never stated
         "amd": Likelihood(0.1, lesions=("drusen",)),
@@ -47,7 +48,8 @@ class FundusStage(Task):
     input_shape, background_kept = (3, 448, 448), 0.2
     network = NetworkDef.of(CLASSIFIER, backbone="efficientnet-b0", frozen_stages=3)
     mirror_signs = (1,) * len(outputs)
-    steps, batch_size, learning_rate, weight_decay, averaged_share = 640, 16, 4e-4, 0.05, 0.15
+    steps, batch_size, learning_rate, weight_decay, averaged_share = 2000, 16, 4e-4, 0.05, 0.15
+    initial_share = 0.4
 
     @cached_property
     def rows(self) -> list[PhotoRow]:
