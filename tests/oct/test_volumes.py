@@ -47,7 +47,7 @@ def test_thickness_and_drusen_are_measured(read):
     (finding,), macula = analysis.reading.findings, analysis.reading.macula
     assert (grade, finding.lesion, finding.count) == ("intermediate", DRUSEN, 4)
     assert macula.fovea == pytest.approx((256, 24), abs=2)
-    assert finding.volume_mm3 == pytest.approx(phantom.dome_volume_mm3(phantom.DRUSEN), rel=0.09)
+    assert finding.volume_mm3 == pytest.approx(phantom.dome_volume_mm3(phantom.DRUSEN), rel=0.08)
     assert finding.zones[1].volume_mm3 == pytest.approx(finding.volume_mm3)
     assert finding.zones[0].volume_mm3 < 0.95 * finding.volume_mm3
     assert finding.largest.height_um == pytest.approx(20 * 3.9, rel=0.1)

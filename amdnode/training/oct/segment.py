@@ -30,6 +30,7 @@ _ROWS, _COLUMNS = SEGMENT_SHAPE
 _PATCH = (192, 192)
 _LINE_SIGMA_PX = 0.9
 _MOST_TAUGHT = 500  # scans of one kind for the last UNet to label: tracing one costs as much as learning from it
+_MOST_HEALTHY = 150  # of each collection
 
 
 class OctSegment(OctTask):
@@ -38,7 +39,7 @@ class OctSegment(OctTask):
     network = NetworkDef.of(UNET, blocks=[1, 1, 1, 1], attention="gates", context=2)
     lines = len(TRACED)
     input_shape = (1, *SEGMENT_SHAPE)
-    steps, batch_size, learning_rate = 1100, 8, 1.2e-3
+    steps, batch_size, learning_rate, averaged_share = 1600, 8, 9e-4, 0.15
 
     @property
     def network_def(self) -> NetworkDef:
@@ -62,7 +63,8 @@ class OctSegment(OctTask):
         ]
         if self.bundles:  # these scans have few labels but the last UNet's
             others = [row for row in self.telling if row.finding and not may_have_amd(row)]
-            normal, unlayered = _some(self.having("normal")), [row for row in drusen if not row.layers]
+            normal = [row for _, rows in by_collection(1, self.having("normal")) for row in _some(rows, _MOST_HEALTHY)]
+            unlayered = [row for row in drusen if not row.layers]
             groups += [
                 (0.13, [row for row in self.corpus.scans if "s" in checked_kinds(row)], ""),
                 (0.02, [row for row in self.corpus.scans if checked_kinds(row) - {"s"}], ""),
@@ -73,7 +75,7 @@ class OctSegment(OctTask):
                 (0.05, _some(unlayered), ""),
                 (0.07, _some([row for row in self.having("dme") if not row.mask]), ""),
                 (0.02, others, ""),
-                *((*group, "") for group in by_collection(0.06, normal)),
+                *((*group, "") for group in by_collection(0.09, normal, 0.2)),
                 (0.02, normal, "cysts"),
                 (0.03, self.plain_diabetic, ""),
                 *((0.008, self.plain_diabetic, added) for added in ("drusen", "detachment", "fluid", "atrophy")),
@@ -132,8 +134,8 @@ class OctSegment(OctTask):
         return torch.cat([ridges, fluid, marked], dim=1)
 
 
-def _some(rows: list[ScanRow]) -> list[ScanRow]:
-    return rows[:: len(rows) // _MOST_TAUGHT + 1]
+def _some(rows: list[ScanRow], most: int = _MOST_TAUGHT) -> list[ScanRow]:
+    return rows[:: len(rows) // most + 1]
 
 
 def _packed(sample: Labelled) -> Floats:
@@ -153,7 +155,7 @@ def _cut_patch(sample: Labelled, rng: Generator) -> Labelled:
     across = x + reach * place * rng.choice([-1, 1])
     y = ndimage.uniform_filter1d(sample.scan[:, int(x) - 30 : int(x) + 30].mean(axis=1), 61).argmax() - 15
     y = np.nan_to_num(sample.lines[2, int(x)] - 55, nan=y) + rng.normal(0, 130 if rng.random() < 0.05 else 16)
-    slope = rng.normal(0, 0.4 if rng.random() < 0.3 else 0.1) * columns / 2
+    slope = rng.normal(0, 0.6 if rng.random() < 0.3 else 0.1) * columns / 2
     top = np.clip(y - rows / 2 / zoom_y, -20, _ROWS - rows + 20) + slope * place + rng.normal(0, 15) * (place**2 - 0.3)
     return sample.moved(across, top, zoom_y, rows)
 
