@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from amdnode.api.functions import Report, StudyResult, UserError, analyze, analyze_each
 
 __all__ = ["Report", "StudyResult", "UserError", "analyze", "analyze_each"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # OpenVINO reports home as it is imported, unless its telemetry package cannot be imported. This module runs before
 # any other of ours, in every process.
