@@ -42,6 +42,16 @@ def tune_socket(event: evt.Event) -> None:
         connection.settimeout(SILENCE_SECONDS)
 
 
+def acknowledge_at_once(connection: socket.socket) -> None:
+    """For after each send. DCMTK holds a message back until its first bytes are acknowledged, and Linux waits 40 ms."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def _on_sent(event: evt.Event) -> None:
+    if connection := event.assoc.dul.socket and event.assoc.dul.socket.socket:
+        acknowledge_at_once(connection)
+
+
 def associate(
     title: str, peer: Peer, contexts: list[PresentationContext], handlers: Sequence[Any] = (), roles: Sequence[Any] = ()
 ) -> Association:
@@ -56,7 +66,7 @@ def associate(
             peer.ae_title,
             bind_address=("::" if ":" in address else "0.0.0.0", 0),
             max_pdu=_PDU_BYTES,
-            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket), *handlers],
+            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket), (evt.EVT_DATA_SENT, _on_sent), *handlers],
             ext_neg=list(roles),
             tls_args=(client_context(peer.tls), peer.host) if peer.tls else None,
         )

@@ -17,7 +17,7 @@ from typing import Any
 from pydicom.uid import PYDICOM_IMPLEMENTATION_UID, UID
 from pynetdicom import AllStoragePresentationContexts
 
-from amdnode.node.network import SILENCE_SECONDS
+from amdnode.node.network import SILENCE_SECONDS, acknowledge_at_once
 
 STORAGE_CLASSES = {context.abstract_syntax for context in AllStoragePresentationContexts}
 _P_DATA, _IS_COMMAND, _IS_LAST = 4, 1, 2
@@ -140,6 +140,7 @@ class Connection:
                 raise Dropped
             request = Request(found[0], context.transfer_syntax[0], found[1])
             self._socket.sendall(request.response(self._store(self, request)))
+            acknowledge_at_once(self._socket)
 
     def _store_command(self) -> tuple[int, dict[int, bytes]] | None:
         seen, encoded, flags = bytearray(), b"", 0
