@@ -1,6 +1,7 @@
 """Runs the pipeline in a child process that keeps the models loaded, and outlives an image that kills it."""
 
 import atexit
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 _TRIES = 3  # a worker can die through no fault of the image in hand
 _NICENESS = 5  # a sender waits for the listener, so the listener comes first
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _KEPT_BYTES = -1, -3, 128 << 20
 
 
 @dataclass(frozen=True)
@@ -205,9 +207,13 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | No
     logs.configure()
     gc.disable()  # the imports make no garbage, and freezing them keeps later collections short
     # Imported here, so that the inference runtime never loads in the listener's process.
+    import cv2
+
     import amdnode.pipeline
     from amdnode.nets.engine import Models
 
+    cv2.setNumThreads(1)  # its threads would only compete with the networks'
+    _keep_freed_memory()
     models = Models(settings.models_dir, settings.device, max(1, len(os.sched_getaffinity(0)) // settings.workers))
     if serving and not lazy:
         import amdnode.oct.analysis  # noqa: F401
@@ -222,6 +228,12 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | No
         except EOFError:
             return
         pipe.send(run(job, models, protocol, pipe.send) if isinstance(job, Job) else _call(models, *job))
+
+
+def _keep_freed_memory() -> None:
+    """By default each large array is mapped afresh, and its page faults take a tenth of a photograph's time."""
+    for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+        ctypes.CDLL(None).mallopt(option, _KEPT_BYTES)
 
 
 def _call(models: Models, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
