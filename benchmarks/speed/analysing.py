@@ -37,13 +37,14 @@ def beside_eyesegpy(studies, python):
 def beside_monai(studies):
     large, small = studies.photographs("idrid-grades", 4), studies.photographs("odir", 1)
     works = {"128x1024x512 cube": studies.cube(), "Four 12-megapixel photographs": large}
-    with served(device="reference") as node:
-        node.seconds(small + studies.volume(3))
-        eager = {name: node.seconds(images) for name, images in works.items()}
-    with served() as node:
-        node.seconds(small + studies.volume(3))
+    with served(device="reference") as eager, served() as node:
+        for one in (eager, node):
+            one.seconds(small + studies.volume(3))
         for name, images in works.items():
-            yield row(f"{name}: serve", node.median(images), "eager MONAI", eager[name])
+            # In turns, so that a busy spell of the machine falls on both.
+            turns = [(node.seconds(images), eager.seconds(images)) for _ in range(REPEATS)]
+            ours, theirs = map(median, zip(*turns, strict=True))
+            yield row(f"{name}: serve", ours, "eager MONAI", theirs)
             yield row(f"{name}: peak memory so far", node.peak_gigabytes(), unit="GB")
         yield row("One 512-pixel photograph: serve", node.median(small))
     yield row("One 512-pixel photograph: analyze, with start-up", analyzed(small))
