@@ -14,6 +14,7 @@ from sqlalchemy.orm import joinedload
 
 from amdnode.config.destinations import Destination
 from amdnode.ingest.header import items, numbers, text
+from amdnode.node.delivery.queue import study_uid_of
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, Delivery
 from amdnode.node.ledger.timing import back_off, is_due
@@ -97,5 +98,5 @@ def on_report(ledger: Ledger, event: evt.Event) -> tuple[int, None]:
                 log.warning("not committed", destination=delivery.destination, instance=result.uid)
             elif result.uid in held:
                 delivery.uncommitted = False
-                session.add(ledger.event("committed", delivery.destination, result.revision.study.uid, result.uid))
+                session.add(ledger.event("committed", delivery.destination, study_uid_of(session, result), result.uid))
     return 0, None

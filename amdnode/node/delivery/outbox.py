@@ -13,6 +13,7 @@ from amdnode.grading.files import shipped_protocol
 from amdnode.grading.protocol import Protocol
 from amdnode.node.delivery import commitment, lost, records
 from amdnode.node.delivery.answers import Answer, Disposition, Parcel, Send
+from amdnode.node.delivery.queue import study_uid_of
 from amdnode.node.delivery.transports import transport_to
 from amdnode.node.ledger.database import Ledger, LedgerFault
 from amdnode.node.ledger.schema.deliveries import PENDING, REFUSED, SENT, Delivery, DestinationState, Result
@@ -83,7 +84,8 @@ class Outbox:
         with self._ledger.reading() as session:
             due = pending.where(is_due(Delivery.retry_at, now, LONGEST_WAIT_SECONDS))
             batch = list(session.scalars(due.limit(_BATCH)))
-            if len(batch) == _BATCH and len(studies := {one.result.revision.study_id for one in batch}) == 1:
+            revisions = {one.result.revision_id for one in batch} if len(batch) == _BATCH else ()
+            if len(studies := set(session.scalars(select(Revision.study_id).where(Revision.id.in_(revisions))))) == 1:
                 # A long study takes turns with those behind it. Each study keeps its own order.
                 behind = due.join(Revision).where(Revision.study_id.not_in(studies))
                 batch = [*session.scalars(behind.limit(_BATCH)), *batch[:_TURN]]
@@ -157,7 +159,7 @@ class Outbox:
         peer.last_accepted, peer.problem = self._ledger.clock(), None
         delivery.state, delivery.retry_at, delivery.failures, delivery.strikes = SENT, 0, 0, 0
         delivery.uncommitted = isinstance(self._destination, Destination) and self._destination.commitment
-        session.add(self._ledger.event("sent", peer.name, result.revision.study.uid, result.uid))
+        session.add(self._ledger.event("sent", peer.name, study_uid_of(session, result), result.uid))
         failed = list(self._failed.values())
         # If several failed, and one was of the kind now accepted, the destination has more likely just recovered.
         if len(failed) == 1 or all(one.result.modality != result.modality for one, _ in failed):
@@ -183,7 +185,7 @@ class Outbox:
 
     def _note_refused(self, session: Session, delivery: Delivery, answer: Answer) -> None:
         result = delivery.result
-        entry = self._ledger.event("refused a result", delivery.destination, result.revision.study.uid, result.uid)
+        entry = self._ledger.event("refused a result", delivery.destination, study_uid_of(session, result), result.uid)
         entry.detail = answer.problem
         session.add(entry)
 

@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from amdnode.config.settings import Config
 from amdnode.node.ledger.schema.deliveries import Delivery, Result
-from amdnode.node.ledger.schema.studies import Revision
+from amdnode.node.ledger.schema.studies import Revision, Study
 from amdnode.node.ledger.spool import RESULTS
 from amdnode.workers.local import Written
 
@@ -46,6 +47,11 @@ def queue(session: Session, result: Result, destination: str, now: float) -> Non
     others = [one for one in result.deliveries if one.destination != destination]
     result.deliveries = [*others, Delivery(destination=destination, queued=now)]
     session.add(result)
+
+
+def study_uid_of(session: Session, result: Result) -> str:
+    """Without loading the revision, whose summary grows with the study."""
+    return session.scalars(select(Study.uid).join(Study.revisions).where(Revision.id == result.revision_id)).one()
 
 
 def checksum(path: Path) -> str:

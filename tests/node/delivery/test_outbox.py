@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 from pydicom import uid
-from sqlalchemy import select
+from sqlalchemy import event, select
 
 from amdnode.demo.pacs import Pacs, free_port
 from amdnode.node.delivery.outbox import MOST_STRIKES, Outbox
 from amdnode.node.ledger.retention import purge
 from amdnode.node.ledger.schema.review import Event
-from amdnode.node.ledger.schema.studies import Study
+from amdnode.node.ledger.schema.studies import Revision, Study
 from amdnode.node.overview import deliveries_of, retry, send_again
 from testkit.harness import Bench, peer
 from testkit.tools import amdnode
@@ -78,6 +78,15 @@ def test_a_small_study_is_not_held_up_behind_a_long_one_and_each_keeps_its_order
     with closing(Pacs(bench.pacs_port)) as pacs:
         run_for(10)
     assert [result.SOPInstanceUID for result in pacs.received] == small + long
+
+
+def test_sending_an_object_does_not_read_its_studys_whole_summary(bench, results):
+    outbox, loaded = Outbox(bench.ledger, "AMDNODE", bench.config.destinations[0]), []
+    event.listen(Revision, "load", note := lambda revision, _: loaded.append(revision))
+    with closing(Pacs(bench.pacs_port)) as pacs:
+        outbox.deliver_due()
+    event.remove(Revision, "load", note)
+    assert (len(pacs.received), loaded) == (2, [])
 
 
 class Cramped(Pacs):
