@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 _TRIES = 3  # a worker can die through no fault of the image in hand
 _NICENESS = 5  # a sender waits for the listener, so the listener comes first
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _KEPT_BYTES = -1, -3, 128 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_KEPT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -202,6 +203,7 @@ class Worker:
 def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | None, serving: bool, lazy: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the parent decides when work ends
         signal.signal(number, signal.SIG_IGN)
+    _keep_freed_memory()
     os.nice(_NICENESS if serving else 0)
     threading.Thread(target=_follow_parent, daemon=True).start()
     logs.configure()
@@ -213,7 +215,6 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | No
     from amdnode.nets.engine import Models
 
     cv2.setNumThreads(1)  # its threads would only compete with the networks'
-    _keep_freed_memory()
     models = Models(settings.models_dir, settings.device, max(1, len(os.sched_getaffinity(0)) // settings.workers))
     if serving and not lazy:
         import amdnode.oct.analysis  # noqa: F401
@@ -231,9 +232,12 @@ def _serve(pipe: Connection, settings: AnalysisSettings, protocol: Protocol | No
 
 
 def _keep_freed_memory() -> None:
-    """By default each large array is mapped afresh, and its page faults take a tenth of a photograph's time."""
-    for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-        ctypes.CDLL(None).mallopt(option, _KEPT_BYTES)
+    """By default each large array is mapped afresh, and its page faults take a tenth of a photograph's time.
+
+    The threads share one heap, or each would come to keep its own.
+    """
+    for option, value in ((_M_TRIM_THRESHOLD, _KEPT_BYTES), (_M_MMAP_THRESHOLD, _KEPT_BYTES), (_M_ARENA_MAX, 1)):
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def _call(models: Models, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
