@@ -52,6 +52,16 @@ def _on_sent(event: evt.Event) -> None:
         acknowledge_at_once(connection)
 
 
+def _leave_answers_to_the_asker(association: Association) -> None:
+    """pynetdicom's own thread can wake after a request has paused it, and then drops the first answer as unexpected."""
+    take = association.dimse.get_msg
+
+    def take_unless_paused(block: bool = False) -> Any:
+        return take(block) if block or association._reactor_checkpoint.is_set() else (None, None)
+
+    association.dimse.get_msg = take_unless_paused  # type: ignore[method-assign]
+
+
 def associate(
     title: str, peer: Peer, contexts: list[PresentationContext], handlers: Sequence[Any] = (), roles: Sequence[Any] = ()
 ) -> Association:
@@ -77,6 +87,7 @@ def associate(
     if not association.is_established and not association.rejected_contexts:
         suspects = "both sides' TLS certificates" if peer.tls else "any firewall"
         raise Unreachable(f"{where} does not answer; check that it is running, its host and port, and {suspects}")
+    _leave_answers_to_the_asker(association)
     return association
 
 
