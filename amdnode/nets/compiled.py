@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import openvino
+import openvino.opset13 as ops
 from openvino.preprocess import PrePostProcessor
 
 from amdnode import __version__
@@ -42,9 +43,9 @@ class Compiled:
         facts = __version__, openvino.__version__, processor, settings, INPUT_MEAN, INPUT_SCALE
         key = hashlib.sha256(repr(facts).encode() + onnx.read_bytes()).digest()
         name = f"{onnx.parent.parent.name}-{threads}-{streams}"
-        if kept := _recall(name, key):
-            self._model = core.import_model(kept, "CPU", settings)
-        else:
+        try:
+            self._model = core.import_model(_recall(name, key), "CPU", settings)
+        except OSError, RuntimeError:  # OpenVINO refuses one that was compiled for other instructions
             self._model = core.compile_model(_taking_pixels(core, onnx), "CPU", settings)
             with _BINDINGS:
                 _keep(name, key, self._model)
@@ -66,11 +67,26 @@ class Compiled:
 
 def _taking_pixels(core: openvino.Core, onnx: Path) -> openvino.Model:
     with _BINDINGS:
-        steps = PrePostProcessor(core.read_model(onnx))
+        steps = PrePostProcessor(_portable(core.read_model(onnx)))
         steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
         steps.input().model().set_layout(openvino.Layout("NCHW"))
         steps.input().preprocess().convert_element_type().mean(INPUT_MEAN).scale(INPUT_SCALE)
         return steps.build()
+
+
+def _portable(model: openvino.Model) -> openvino.Model:
+    """The context maps' bilinear enlargement by four, as repeated pixels under a box filter, which gives the same.
+
+    Without AVX2, as in many virtual machines, OpenVINO fails on the original.
+    """
+    box, margin = np.array([1, 2, 2, 2, 1], np.float32) / 8, np.array([0, 0, 2, 2])
+    for node in (one for one in model.get_ops() if one.get_friendly_name() == "/context/Resize"):
+        nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor", "axes": np.array([2, 3])}
+        repeated = ops.interpolate(node.input_value(0), np.full(2, 4, np.float32), "nearest", "scales", **nearest)
+        kernels = np.tile(np.outer(box, box), (node.get_output_partial_shape(0)[1].get_length(), 1, 1, 1, 1))
+        padded = ops.pad(repeated, margin, margin, "edge")
+        node.output(0).replace(ops.group_convolution(padded, kernels, [1, 1], [0, 0], [0, 0], [1, 1]).output(0))
+    return model
 
 
 def _cache() -> Path:
@@ -83,11 +99,12 @@ def _stamp(key: bytes, blob: bytes) -> bytes:
     return key + zlib.crc32(blob).to_bytes(4)
 
 
-def _recall(name: str, key: bytes) -> bytes | None:
-    with suppress(OSError, RuntimeError), (_cache() / name).open("rb") as file:
+def _recall(name: str, key: bytes) -> bytes:
+    with (_cache() / name).open("rb") as file:
         stamp, blob = file.read(len(key) + 4), file.read()
-        return blob if stamp == _stamp(key, blob) else None
-    return None
+    if stamp != _stamp(key, blob):
+        raise OSError("the kept model is outdated or damaged")
+    return blob
 
 
 def _keep(name: str, key: bytes, model: openvino.CompiledModel) -> None:
