@@ -82,8 +82,8 @@ def test_orthanc_routes_a_real_study_and_gets_seg_and_sr_back_with_no_loop(peers
         drawn[frame - 1] = masks.get(1, False)
     rpe, bm = (np.array([references.layer(row, name) for row in bonn]) for name in ("rpe", "bm"))
     expert = references.drusen_from_layers(rpe, bm, volume.Rows)
-    assert 2 * (drawn & expert).sum() / (drawn.sum() + expert.sum()) > 0.5
-    assert drawn.sum() == pytest.approx(expert.sum(), rel=0.2)
+    assert 2 * (drawn & expert).sum() / (drawn.sum() + expert.sum()) > 0.55
+    assert drawn.sum() == pytest.approx(expert.sum(), rel=0.1)
 
 
 class Choosy(Pacs):

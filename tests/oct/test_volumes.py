@@ -62,8 +62,8 @@ def test_a_detachment_with_fluid_is_urgent_and_both_are_measured(read):
     analysis, eye, grade = read(raster(phantom.synthetic_volume(17, **WET)))
     volumes = {finding.lesion: finding.volume_mm3 for finding in analysis.reading.findings}
     assert (grade, eye.referral) == ("late", Referral.URGENT)
-    assert volumes[DETACHMENT] == pytest.approx(phantom.dome_volume_mm3(WET["drusen"]), rel=0.06)
-    assert volumes[SUBRETINAL_FLUID] == pytest.approx(phantom.dome_volume_mm3(WET["pools"]), rel=0.05)
+    assert volumes[DETACHMENT] == pytest.approx(phantom.dome_volume_mm3(WET["drusen"]), rel=0.04)
+    assert volumes[SUBRETINAL_FLUID] == pytest.approx(phantom.dome_volume_mm3(WET["pools"]), rel=0.04)
 
 
 def test_fluid_with_no_sign_of_amd_is_referred_as_fluid(read):
