@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Event
 
 import numpy as np
+import psutil
 import pytest
 from pydicom import uid
 from pynetdicom import evt
@@ -304,6 +305,8 @@ def test_a_500_mb_volume_is_stored_byte_for_byte_in_bounded_memory(idle_node, tm
     assert peak_mb() - before < 50
     for large in (path, stored):
         large.unlink()
+    for pid in workers(idle_node.process.pid):  # or the node would wait a minute for its analysis of the noise
+        psutil.Process(pid).kill()
 
 
 def test_nothing_acknowledged_is_lost_to_kill_9_or_an_outage_across_restarts(tmp_path):

@@ -10,22 +10,23 @@ import torch
 from torch import nn
 
 _PEAK_STEPS = 63.5  # NNCF's grid when it guards against overflow
-_PATCHES = 1500  # from each image
+_PATCHES = 1500  # at most, from each image
 _DAMPING = 0.002
 
 
 @torch.no_grad()
 def round_weights(net: nn.Module, images: Iterable[torch.Tensor]) -> None:
     """In place. `images` are typical inputs, one a batch."""
-    moments = {layer: torch.zeros(()) for layer in net.modules() if isinstance(layer, nn.Conv2d)}
+    layers = [layer for layer in net.modules() if isinstance(layer, nn.Conv2d)]
+    moments = {layer: torch.zeros((layer.weight[0].numel(),) * 2) for layer in layers}
     generator = torch.Generator().manual_seed(0)
 
     def observe(layer: nn.Conv2d, inputs: tuple[torch.Tensor]) -> None:
         rows, columns = layer.kernel_size
         windows = inputs[0][0].unfold(1, rows, 1).unfold(2, columns, 1).permute(1, 2, 0, 3, 4)
-        down, across = (torch.randint(side, (_PATCHES,), generator=generator) for side in windows.shape[:2])
-        patches = windows[down, across].flatten(1)
-        moments[layer] = moments[layer] + patches.T @ patches
+        places = torch.randperm(windows.shape[:2].numel(), generator=generator)[:_PATCHES]
+        patches = windows[places // windows.shape[1], places % windows.shape[1]].flatten(1)
+        moments[layer].addmm_(patches.T, patches, alpha=1 / len(patches))
 
     hooks = [layer.register_forward_pre_hook(observe) for layer in moments]
     for image in images:
