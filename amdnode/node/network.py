@@ -34,10 +34,14 @@ def application_entity(title: str) -> AE:
     return entity
 
 
+def socket_of(event: evt.Event) -> socket.socket | None:
+    """None once the connection is closed."""
+    return event.assoc.dul.socket.socket if event.assoc.dul.socket else None
+
+
 def tune_socket(event: evt.Event) -> None:
     """Send small PDUs at once, and give up on a peer that falls silent in the middle of one."""
-    connection = event.assoc.dul.socket and event.assoc.dul.socket.socket
-    if connection:
+    if connection := socket_of(event):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.settimeout(SILENCE_SECONDS)
 
@@ -48,7 +52,7 @@ def acknowledge_at_once(connection: socket.socket) -> None:
 
 
 def _on_sent(event: evt.Event) -> None:
-    if connection := event.assoc.dul.socket and event.assoc.dul.socket.socket:
+    if connection := socket_of(event):
         acknowledge_at_once(connection)
 
 

@@ -84,8 +84,8 @@ class Outbox:
         with self._ledger.reading() as session:
             due = pending.where(is_due(Delivery.retry_at, now, LONGEST_WAIT_SECONDS))
             batch = list(session.scalars(due.limit(_BATCH)))
-            revisions = {one.result.revision_id for one in batch} if len(batch) == _BATCH else ()
-            if len(studies := set(session.scalars(select(Revision.study_id).where(Revision.id.in_(revisions))))) == 1:
+            revisions = select(Revision.study_id).where(Revision.id.in_({one.result.revision_id for one in batch}))
+            if len(batch) == _BATCH and len(studies := set(session.scalars(revisions))) == 1:
                 # A long study takes turns with those behind it. Each study keeps its own order.
                 behind = due.join(Revision).where(Revision.study_id.not_in(studies))
                 batch = [*session.scalars(behind.limit(_BATCH)), *batch[:_TURN]]

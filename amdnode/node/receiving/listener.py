@@ -17,7 +17,7 @@ from amdnode.ingest.pixels import MOST_FILE_BYTES, TRANSFER_SYNTAXES
 from amdnode.node.delivery import commitment
 from amdnode.node.ledger.database import Ledger
 from amdnode.node.ledger.schema.operation import ASSOCIATION, OBJECT
-from amdnode.node.network import application_entity, tune_socket
+from amdnode.node.network import application_entity, socket_of, tune_socket
 from amdnode.node.receiving import intake, rejections
 from amdnode.node.receiving.storing import STORAGE_CLASSES, Connection, Request, TooLarge
 from amdnode.node.receiving.transfers import Transfers
@@ -135,7 +135,7 @@ class StorageScp:
 
     def _open(self, event: evt.Event) -> None:
         tune_socket(event)
-        connection = event.assoc.dul.socket and event.assoc.dul.socket.socket
+        connection = socket_of(event)
         try:
             if isinstance(connection, ssl.SSLSocket):
                 connection.do_handshake()
